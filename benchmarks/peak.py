@@ -5,10 +5,10 @@ import timeit
 
 import numpy as np
 
-from nnpydelegate_backends.jit.codegen.function import Function, module_text
-from nnpydelegate_backends.jit.codegen.integer import dot, dot_factor
-from nnpydelegate_backends.jit.codegen.pointer import Pointer
-from nnpydelegate_backends.jit.codegen.value import PTR
+from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
+from nnpydelegate_backends.jit.cpu.codegen.integer import dot, dot_factor
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import PTR
 from nnpydelegate_backends.jit.native.llvm import Library, compile_module, host_targets
 
 ACCUMULATORS, ITERATIONS = 12, 200_000

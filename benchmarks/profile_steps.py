@@ -7,14 +7,15 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import nnpydelegate as nd
-from nnpydelegate_backends.jit import JitBackend, expr
-from nnpydelegate_backends.jit.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.kernels.step import Step
+from nnpydelegate_backends.jit import JitBackend
+from nnpydelegate_backends.jit.artifact import Program
+from nnpydelegate_backends.jit.cpu.driver import Rendered, render
+from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.cpu.schedule.memory import ALIGNMENT
+from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.native.executable import Executable
 from nnpydelegate_backends.jit.native.llvm import compile_module
-from nnpydelegate_backends.jit.passes.memory import ALIGNMENT
-from nnpydelegate_backends.jit.program import Program
-from nnpydelegate_backends.jit.render import Rendered, render
 from peak import peak_rates
 from speed import random_input
 
@@ -25,7 +26,7 @@ class Profiled(JitBackend):
         self.partitions: list[tuple[Rendered, np.ndarray]] = []
 
     def compile(self, model: nd.nnapi.Model, context: nd.Context) -> Executable:
-        rendered = render(model, self.target, 1, context.fixed_point_uint8, profile=True)
+        rendered = render(model, self.target, 1, context, profile=True)
         executable = Executable(
             Program(rendered.layout, compile_module(rendered.text, self.target), rendered.constants), model
         )

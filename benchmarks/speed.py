@@ -12,10 +12,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import nnpydelegate as nd
+from nnpydelegate.execution.timing import time_interleaved
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.report.costs import multiply_adds
 from nnpydelegate.tflite.reader import read_model
-from nnpydelegate.timing import time_interleaved
 from peak import peak_rates
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -4,13 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nnpydelegate import nnapi
-from nnpydelegate.backend import Backend, Context, Unsupported
-from nnpydelegate.errors import DelegateError, Error, ModelError, UsageError
-from nnpydelegate.kernel_backend import KernelBackend
+from nnpydelegate.backend import Backend, Context, KernelBackend, NativeCall, Unsupported
+from nnpydelegate.backend.registry import list_backends, register_backend
+from nnpydelegate.base.errors import DelegateError, Error, ModelError, UsageError
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping import Builder, maps
 from nnpydelegate.nnapi import EXTENDED
-from nnpydelegate.reasons import Reason
-from nnpydelegate.registry import list_backends, register_backend
 from nnpydelegate.report import Report, analyze
 from nnpydelegate.runtime import Delegate, get_report, unwrap, wrap
 
@@ -28,6 +27,7 @@ __all__ = [
     "Error",
     "KernelBackend",
     "ModelError",
+    "NativeCall",
     "Reason",
     "Report",
     "Unsupported",
@@ -44,11 +44,13 @@ __all__ = [
     "wrap",
 ]
 
+_ON_DEMAND = {"compile": "deployment", "patch": "patching", "profile": "profiling", "verify": "verification"}
+
 
 def __getattr__(name: str) -> Any:
     """What a running application has no use for is imported on demand."""
     if name == "testing":
         return importlib.import_module("nnpydelegate.testing")
-    if name == "verify":
-        return importlib.import_module("nnpydelegate.verification").verify
+    if name in _ON_DEMAND:
+        return getattr(importlib.import_module(f"nnpydelegate.{_ON_DEMAND[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from nnpydelegate.errors import Error, NotFullyDelegated, UsageError
+from nnpydelegate.base.errors import Error, NotFullyDelegated, UsageError
 from nnpydelegate.report.wording import printable
 
 PROGRAM = "nnpydelegate"
@@ -19,6 +19,9 @@ COMMANDS = {
     "report": "show which nodes are delegated, and why the others are not",
     "run": "run a model on inputs from .npy or .npz files",
     "bench": "time the stock interpreter against each backend",
+    "profile": "show where a model's time goes",
+    "compile": "compile a model ahead of time, for this CPU or others",
+    "exec": "run a Python program with all its interpreters wrapped",
     "verify": "find the nodes that a backend gets wrong",
     "backends": "list the installed backends",
     "conformance": "run NNAPI conformance vectors on a backend",

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli.common import whole_number
-from nnpydelegate.errors import UsageError
 from nnpydelegate.nnapi import Array
 from nnpydelegate.report.wording import printable
 from nnpydelegate.tflite.entry import Entry, seeded_values

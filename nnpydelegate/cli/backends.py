@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nnpydelegate.backend.registry import BackendUnavailable, create_backend, list_backends
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli.common import prints_to_stderr
-from nnpydelegate.errors import UsageError
 from nnpydelegate.nnapi.levels import level_name
-from nnpydelegate.registry import BackendUnavailable, create_backend, list_backends
 from nnpydelegate.report.wording import printable
 
 

@@ -13,11 +13,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nnpydelegate.backend import Backend
+from nnpydelegate.backend.registry import BackendUnavailable, create_backend, list_backends
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import arrays, common
 from nnpydelegate.cli.race import Contestant, duration, race
-from nnpydelegate.errors import UsageError
-from nnpydelegate.options import Options
-from nnpydelegate.registry import BackendUnavailable, create_backend, list_backends
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report.wording import count, printable
 from nnpydelegate.runtime import get_report, time_partitions
 from nnpydelegate.tflite.entry import find_entry

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from nnpydelegate.backend import Backend
-from nnpydelegate.errors import UsageError
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.report.wording import printable
 
 _PASSED_THROUGH = ("feature_level", "min_partition_nodes", "allow_fp16", "num_threads", "cache_dir", "strict")

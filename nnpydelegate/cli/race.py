@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nnpydelegate.execution.timing import time_interleaved
 from nnpydelegate.nnapi import Array
 from nnpydelegate.runtime import wrap
 from nnpydelegate.tflite.entry import Entry
 from nnpydelegate.tflite.interpreter import Call, stock_interpreter
-from nnpydelegate.timing import time_interleaved
 
 _LAPS = 4  # the progress bar moves between them
 _NOISE = 0.03  # a smaller difference in time is never called one

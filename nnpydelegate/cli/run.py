@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nnpydelegate.cli import arrays, common
-from nnpydelegate.options import Options
+from nnpydelegate.planning.options import Options
 from nnpydelegate.runtime import wrap
 from nnpydelegate.tflite.entry import find_entry
 from nnpydelegate.tflite.interpreter import Call, runtime_errors, stock_interpreter

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from nnpydelegate.base.errors import ModelError, UsageError
 from nnpydelegate.cli import arrays, common
-from nnpydelegate.errors import ModelError, UsageError
 from nnpydelegate.report.wording import address
 from nnpydelegate.tflite.entry import find_entry
 from nnpydelegate.tflite.reader import load_model

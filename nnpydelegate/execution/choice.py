@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnpydelegate import timing
-from nnpydelegate.cache import DiskCache
+from nnpydelegate.backend import Cache
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.execution import timing
 from nnpydelegate.execution.cpu import Cpu, safe_for_made_up_data
 from nnpydelegate.execution.failure import Failed, blaming
 from nnpydelegate.execution.live import LiveGraph
@@ -19,7 +20,6 @@ from nnpydelegate.execution.program import Call
 from nnpydelegate.execution.runner import Runner
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.planning import Plan
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Graph, Node, Tensor, TensorType, outside_inputs
 from nnpydelegate.tflite.options import called_subgraphs, is_described
 
@@ -58,7 +58,7 @@ class Trial:
 
     def __init__(self, live: LiveGraph) -> None:
         self._live = live
-        self._passed: dict[Runner, DiskCache] = {}
+        self._passed: dict[Runner, Cache] = {}
 
     def covers(self, runner: Runner) -> bool:
         options = runner.piece.options
@@ -95,7 +95,9 @@ class Trial:
                 return _race(backend, cpu, boundary, piece.cpu)
 
         try:
-            times = _cached(draft.cache, f"times {cost} {piece.cpu.describe()} {_ops(piece.graph.nodes)}", measure)
+            times = _cached(
+                draft.context.cache, f"times {cost} {piece.cpu.describe()} {_ops(piece.graph.nodes)}", measure
+            )
         except _Untimed as untimed:
             if not any(node.is_custom for node in piece.partition.nodes):  # else the CPU may lack the op altogether
                 return Refusal(Reason.SLOWER_THAN_CPU, f"it could not be timed on the CPU: {untimed}", name)
@@ -103,7 +105,7 @@ class Trial:
             if not times.wins:
                 return _slower(name, "its partition", times)
         runner.compile_planned(draft)
-        self._passed[runner] = draft.cache
+        self._passed[runner] = draft.context.cache
         return None
 
     def judge_together(self, runners: Sequence[Runner]) -> dict[Runner, Refusal]:
@@ -125,7 +127,7 @@ class Trial:
                 turns = [others, *(runner.compile_planned().bind(memory) for runner in tried)]
                 return _race(lambda: [call() for call in turns], whole, len(tried) * _CUT * _callback_seconds(), cpu)
 
-        key = f"times together {cpu.describe()} {_ops(rest)} {[self._passed[runner].scope for runner in tried]}"
+        key = f"times together {cpu.describe()} {_ops(rest)} {[_ops(runner.piece.graph.nodes) for runner in tried]}"
         try:
             times = _cached(self._passed[tried[0]], key, measure)
         except _Untimed:
@@ -161,7 +163,7 @@ def _race(backend: Call, cpu_call: Call, boundary: float, cpu: Cpu) -> Times:
     return best
 
 
-def _cached(cache: DiskCache, key: str, measure: Callable[[], Times]) -> Times:
+def _cached(cache: Cache, key: str, measure: Callable[[], Times]) -> Times:
     if stored := cache.get(key):
         return Times(*json.loads(stored))
     times = measure()

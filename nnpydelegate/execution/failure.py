@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from types import FrameType
 
 from nnpydelegate.backend import Unsupported
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.signals import came_from_a_signal
 from nnpydelegate.execution.piece import Piece
-from nnpydelegate.execution.signals import came_from_a_signal
-from nnpydelegate.reasons import Reason, Refusal
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 

@@ -3,8 +3,8 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.planning.claims import PRECOMPUTED
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Graph, Tensor
 
 TAKEN = Refusal(Reason.EXCLUDED, "another delegate runs it")

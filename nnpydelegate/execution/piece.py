@@ -4,14 +4,13 @@ import functools
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from nnpydelegate.backend import Context, Unsupported, check_operation, compile_run
-from nnpydelegate.cache import DiskCache
+from nnpydelegate.backend import Context, Executable, Unsupported, check_operation
 from nnpydelegate.execution.cpu import Cpu, safe_for_made_up_data
 from nnpydelegate.execution.program import Program
 from nnpydelegate.mapping import Linked, Lowering, Refused
-from nnpydelegate.nnapi import Shape
-from nnpydelegate.options import Options
+from nnpydelegate.nnapi import Model, Shape
 from nnpydelegate.planning import Partition, Plan
+from nnpydelegate.planning.options import Options
 from nnpydelegate.tflite.graph import Graph, Node, Tensor, outside_inputs
 
 Shapes = tuple[Shape, ...]  # of a piece's sources
@@ -23,17 +22,13 @@ class Draft:
 
     linked: Linked
     shapes: dict[Tensor, Shape]
-    cache: DiskCache
+    context: Context
 
 
 class Piece:
     def __init__(self, plan: Plan, partition: Partition, options: Options, cpu: Cpu) -> None:
         self.plan, self.partition, self.options, self.cpu = plan, partition, options, cpu
-        self.context = Context(
-            num_threads=options.num_threads or cpu.num_threads,
-            allow_fp16=options.allow_fp16,
-            fixed_point_uint8=cpu.fixed_point_uint8,
-        )
+        self.context = options.context(cpu.num_threads, cpu.fixed_point_uint8)
         nodes = _with_prerequisites(plan, partition)
         # The tensors whose shapes settle all the others. Those outside `partition.inputs` matter by shape alone.
         self.sources = outside_inputs(nodes)
@@ -51,8 +46,8 @@ class Piece:
         except Refused as refused:
             raise Unsupported("; ".join(refusal.message for refusal in refused.refusals)) from None
         boundary = {tensor: lowering.shape(tensor) for tensor in (*linked.inputs, *linked.outputs)}
-        settings = (partition.level, self.context.num_threads, self.context.allow_fp16, self.context.fixed_point_uint8)
-        return Draft(linked, boundary, DiskCache(self.options.cache_dir, linked.model, partition.backend, settings))
+        context = self.options.store.context_for(linked.model, partition.backend, partition.level, self.context)
+        return Draft(linked, boundary, context)
 
     def _check(self, lowering: Lowering) -> None:
         own = set(self.partition.nodes)
@@ -64,10 +59,9 @@ class Piece:
                 raise Unsupported(f"the shape of node {node.index}'s output is no longer known")
 
     def compile(self, draft: Draft) -> Program:
-        linked, run = draft.linked, None
-        if linked.model.operations:
-            run = compile_run(self.partition.backend, linked.model, replace(self.context, cache=draft.cache))
-        return Program(linked.wrap(run), tuple(linked.inputs), tuple(linked.outputs), draft.shapes)
+        linked = draft.linked
+        executable = linked.compile(self.partition.backend, draft.context)
+        return Program(executable, tuple(linked.inputs), tuple(linked.outputs), draft.shapes)
 
     def compile_for_cpu(self, shapes: Shapes) -> Program:
         given = dict(zip(self.sources, shapes))
@@ -77,7 +71,8 @@ class Piece:
         model, safe = self.cpu.load(graph, given), safe_for_made_up_data(graph)
         dry_run = model if safe is graph else self.cpu.load(safe, given)
         boundary = {tensor: given[tensor] for tensor in inputs} | dry_run.output_shapes(given)
-        return Program(functools.partial(model.run, inputs), inputs, graph.outputs, boundary)
+        executable = Executable(functools.partial(model.run, inputs), Model((), (), ()))
+        return Program(executable, inputs, graph.outputs, boundary)
 
 
 def _with_prerequisites(plan: Plan, partition: Partition) -> list[Node]:

@@ -1,13 +1,12 @@
 """A partition compiled for one set of shapes."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nnpydelegate.backend import Run
+from nnpydelegate.backend import Executable
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.tflite.graph import Tensor
 
@@ -17,7 +16,7 @@ Memory = Callable[[Tensor, np.dtype[Any], Shape], Array]
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    run: Run
+    executable: Executable
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]  # a variable is among both
     shapes: Mapping[Tensor, Shape]  # of the inputs and outputs
@@ -28,8 +27,7 @@ class Program:
         new_state = {tensor: np.empty_like(arrays[tensor]) for tensor in self.outputs if tensor.is_variable}
         inputs = [_read_only(arrays[tensor]) for tensor in self.inputs]
         outputs = [new_state.get(tensor, arrays[tensor]) for tensor in self.outputs]
-        bind = getattr(self.run, "bind", None)
-        call: Call = bind(inputs, outputs) if bind else functools.partial(self.run, inputs, outputs)
+        call = self.executable.bind(inputs, outputs)
         if not new_state:
             return call
         updates = [(arrays[tensor], new) for tensor, new in new_state.items()]

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 
 from nnpydelegate.backend import Unsupported
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.signals import signal_errors_kept
 from nnpydelegate.execution.failure import Warner, blaming, describe_failure
 from nnpydelegate.execution.piece import Draft, Piece, Shapes
 from nnpydelegate.execution.program import Program
-from nnpydelegate.execution.signals import signal_errors_kept
 from nnpydelegate.planning import Partition
-from nnpydelegate.reasons import Reason, Refusal
 
 KEPT_SHAPES = 8
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.signals import signal_errors_kept
 from nnpydelegate.execution.choice import Trial
 from nnpydelegate.execution.cpu import Cpu
 from nnpydelegate.execution.failure import Failed, Warner
 from nnpydelegate.execution.live import LiveGraph
 from nnpydelegate.execution.piece import Piece
 from nnpydelegate.execution.runner import Runner
-from nnpydelegate.execution.signals import signal_errors_kept
-from nnpydelegate.options import Options
 from nnpydelegate.planning import Partition, Plan, check_full, plan_lowered, plan_model
-from nnpydelegate.reasons import Reason, Refusal
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report import Report, build_report
 from nnpydelegate.tflite.graph import Graph
 
@@ -28,7 +28,7 @@ class Schedule:
 
 
 def make_schedule(graphs: Sequence[LiveGraph], options: Options, cpu: Cpu) -> Schedule:
-    warner = Warner()
+    warner, options = Warner(), options.for_model([live.graph for live in graphs])
     with signal_errors_kept():
         schedule = _settle(graphs, options, cpu, warner)
     for refusal in (refusal for plan in schedule.plans for found in plan.refusals.values() for refusal in found):

@@ -8,6 +8,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping.facts import inputs_of
 from nnpydelegate.mapping.folding import try_to_fold
 from nnpydelegate.mapping.fragment import Fragment, Refused
@@ -16,7 +17,6 @@ from nnpydelegate.nnapi import EXTENDED, Activation, Array, Extension, Op, Opera
 from nnpydelegate.nnapi.errors import Violation
 from nnpydelegate.nnapi.levels import level_name
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Node, Tensor, TensorType
 
 # An operand, or a setting that becomes a constant: a scalar, or integers that become an int32 tensor.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
+from nnpydelegate.base.reasons import Refusal
 from nnpydelegate.nnapi import Operand, Operation
-from nnpydelegate.reasons import Refusal
 from nnpydelegate.tflite.graph import Tensor
 
 

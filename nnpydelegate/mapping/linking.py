@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from nnpydelegate.backend import Bindable, Run
+from nnpydelegate.backend import Backend, Context, Executable, compile_model
 from nnpydelegate.mapping.fragment import Fragment
 from nnpydelegate.mapping.operands import Operands
 from nnpydelegate.nnapi import Array, Model, Operand, Operation
@@ -27,9 +27,10 @@ class Linked:
     constants: tuple[Array, ...]  # the values of the outputs that were folded
     is_direct: bool  # whether the model can work on the tensors' arrays as they are
 
-    def wrap(self, run: Run | None) -> Run:
-        """Turn the model's `run` (None if it has no operations) into one over the arrays of `inputs` and `outputs`."""
-        return run if run is not None and self.is_direct else _Adapter(self, run)
+    def compile(self, backend: Backend, context: Context) -> Executable:
+        """An executable over the arrays of `inputs` and `outputs`."""
+        executable = compile_model(backend, self.model, context) if self.model.operations else None
+        return executable if executable and self.is_direct else Executable(_Adapter(self, executable), self.model)
 
 
 def link(fragments: Mapping[Node, Fragment], level: int, outputs: Sequence[Tensor], operands: Operands) -> Linked:
@@ -50,7 +51,7 @@ def link(fragments: Mapping[Node, Fragment], level: int, outputs: Sequence[Tenso
         operands.tensors[operand]: operand
         for operation in operations
         for operand in operation.inputs
-        if operand not in written and operand.value is None and not operand.omitted
+        if operand not in written and not operand.is_constant and not operand.omitted
     }
     inputs = dict(sorted(inputs.items(), key=lambda item: item[0].index))
     is_direct = not constants and all(
@@ -79,17 +80,18 @@ def _live_operations(operations: list[Operation], needed: set[Operand]) -> tuple
 class _Adapter:
     """Bridges what differs between tensors and operands: the int8 shift, rank 0, and folded outputs."""
 
-    def __init__(self, linked: Linked, run: Run | None) -> None:
+    def __init__(self, linked: Linked, executable: Executable | None) -> None:
         self._linked = linked
-        self._run = run
+        self._executable = executable
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._bind(inputs, outputs, is_kept=False)()
+        self.bind(inputs, outputs)()
+
+    def close(self) -> None:
+        if self._executable:
+            self._executable.close()
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
-        return self._bind(inputs, outputs, is_kept=True)
-
-    def _bind(self, inputs: Sequence[Array], outputs: Sequence[Array], is_kept: bool) -> Callable[[], object]:
         linked, model = self._linked, self._linked.model
         before: list[Callable[[], object]] = []
         after: list[Callable[[], object]] = []
@@ -109,17 +111,15 @@ class _Adapter:
         for value, array in zip(linked.constants, outputs[len(model.outputs) :], strict=True):
             after.append(partial(np.copyto, array, value))
 
-        if is_kept and isinstance(self._run, Bindable):
-            before.append(self._run.bind(model_inputs, model_outputs))
-        elif self._run is not None:
-            before.append(partial(self._run, model_inputs, model_outputs))
+        if self._executable:
+            before.append(self._executable.bind(model_inputs, model_outputs))
         steps = (*before, *after)
 
         def run_steps() -> None:
             for step in steps:
                 step()
 
-        return run_steps
+        return steps[0] if len(steps) == 1 else run_steps
 
 
 def _copier(source: Array, target: Array) -> Callable[[], object]:

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.facts import facts_of, inputs_of
 from nnpydelegate.mapping.fragment import Fragment, Refused
@@ -12,7 +13,6 @@ from nnpydelegate.mapping.operands import Operands
 from nnpydelegate.mapping.registry import find_mapping
 from nnpydelegate.nnapi import EXTENDED, Shape
 from nnpydelegate.nnapi.levels import LEVELS
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Graph, Node, Tensor
 
 

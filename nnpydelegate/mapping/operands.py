@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping.facts import Facts
 from nnpydelegate.mapping.fragment import Refused
 from nnpydelegate.mapping.weights import dequantize, shift_to_unsigned
 from nnpydelegate.nnapi import EXTENDED, Array, Operand, OperandType, Shape
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Tensor, TensorType
 
 SIGNED_LEVEL = 30  # below it NNAPI has no int8 activations, and they are shifted to uint8

@@ -140,14 +140,14 @@ class ModelBuilder:
         """Compile for a backend, given by name or as an instance. It must take every operation."""
         model = self.model
         require(loop_timeout > 0, f"the loop timeout must be above 0, not {loop_timeout}")
-        run = _core().compile_model(
+        executable = _core().compile_whole(
             model,
             backend,
             num_threads=num_threads,
             allow_fp16=self._relaxed,
             loop_timeout=min(loop_timeout, MAX_LOOP_TIMEOUT),
         )
-        return Compilation(model, run)
+        return Compilation(model, executable.evaluate)
 
     def _require_open(self) -> None:
         require(not self._closed, "the model cannot change after finish()", ResultCode.BAD_STATE)
@@ -193,7 +193,7 @@ class ModelBuilder:
 
 def _core() -> Any:
     """Backends are built on this package, so it reaches them by name, and only when asked to."""
-    return pkgutil.resolve_name("nnpydelegate.direct")
+    return pkgutil.resolve_name("nnpydelegate.backend.direct")
 
 
 def _is_given(operand: Operand) -> bool:

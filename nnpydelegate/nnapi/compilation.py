@@ -1,7 +1,6 @@
 """Executing a compiled model."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +10,12 @@ from nnpydelegate.nnapi.model import Model
 from nnpydelegate.nnapi.operand import Array, Operand, merge_shapes
 
 
-@runtime_checkable
-class Evaluable(Protocol):
-    """A backend's `run` may also offer this, for outputs whose shapes are known only once it has run."""
-
-    def evaluate(self, inputs: Sequence[Array]) -> list[Array]: ...
-
-
 class Compilation:
-    """A model compiled for one backend. It keeps no state, and can execute any number of times."""
+    """A model compiled for one backend. It keeps no state, and any number of threads can execute it."""
 
-    def __init__(self, model: Model, run: Callable[[Sequence[Array], Sequence[Array]], None]) -> None:
+    def __init__(self, model: Model, evaluate: Callable[[Sequence[Array]], list[Array]]) -> None:
         self._model = model
-        self._run = run
+        self._evaluate = evaluate
 
     def execute(self, inputs: Sequence[ArrayLike], outputs: Sequence[Array] | None = None) -> list[Array]:
         """Inputs and outputs go by position. Results are new arrays, or views of the start of the `outputs` buffers."""
@@ -31,7 +23,7 @@ class Compilation:
         require(len(inputs) == len(operands), f"the model takes {len(operands)} inputs, not {len(inputs)}")
         arrays = [as_value(operand, value, f"input {at}") for at, (operand, value) in enumerate(zip(operands, inputs))]
         try:
-            results = self._compute(arrays)
+            results = self._evaluate(arrays)
         except NnapiError:
             raise
         except Exception as error:
@@ -43,15 +35,6 @@ class Compilation:
         for view, result in zip(views, results):
             view[...] = result
         return views
-
-    def _compute(self, inputs: Sequence[Array]) -> list[Array]:
-        if isinstance(self._run, Evaluable):
-            return self._run.evaluate(inputs)
-        known = all(output.has_known_shape for output in self._model.outputs)
-        require(known, "this backend needs the shape of every output to be declared")
-        results = [np.zeros(output.shape, output.dtype) for output in self._model.outputs]
-        self._run(inputs, results)
-        return results
 
 
 def as_value(operand: Operand, value: ArrayLike, label: str) -> Array:

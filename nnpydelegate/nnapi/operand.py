@@ -74,6 +74,15 @@ _DTYPES: dict[OperandType, type] = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Int4Blocks:
+    """A matrix of signed 4-bit weights, as it is stored. Each run of `size` weights along a row shares a scale."""
+
+    nibbles: Array  # uint8 [rows, columns / 2], two weights to a byte, the low half first
+    scales: Array  # float16 or float32 [rows, columns / size]
+    size: int
+
+
 @dataclass(eq=False)
 class Operand:
     """A tensor or scalar. It hashes by identity. A quantized value means `(stored - zero_point) * scale`.
@@ -94,10 +103,16 @@ class Operand:
     stored: Operand | None = field(default=None, repr=False)
     # For dynamic-range weights: how TFLite quantizes each row or image of their layer's input, to multiply in 8 bits.
     input_quantization: Literal["symmetric", "asymmetric"] | None = field(default=None, repr=False)
+    blocks: Int4Blocks | None = field(default=None, repr=False)  # for a float constant that is stored in 4 bits
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.type.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        """Unlike a look at `value`, this never decodes stored weights."""
+        return self.value is not None
 
     @property
     def has_known_shape(self) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nnpydelegate.backend import Backend, Unsupported, check_operation
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping import Lowering
-from nnpydelegate.options import Options
-from nnpydelegate.partition import dependencies
-from nnpydelegate.reasons import Reason, Refusal
+from nnpydelegate.planning.grouping import dependencies
+from nnpydelegate.planning.options import Options
 from nnpydelegate.tflite.graph import Graph, Node, Tensor
 
 # By node index. One that names no backend bars them all. A folded node heeds only EXCLUDED.

@@ -1,7 +1,7 @@
 """Decide which folded nodes, such as the DEQUANTIZE of float16 weights, must stay on the CPU."""
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.planning.claims import Claims
-from nnpydelegate.reasons import Reason, Refusal
 
 _UNREAD = Refusal(Reason.OPERAND_VALUE, "it makes a constant that no node reads")
 

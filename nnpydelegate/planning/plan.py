@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnpydelegate.backend import Backend
-from nnpydelegate.errors import NotFullyDelegated
+from nnpydelegate.base.errors import NotFullyDelegated
+from nnpydelegate.base.reasons import Refusal
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.planning.claims import Claims
-from nnpydelegate.reasons import Refusal
 from nnpydelegate.tflite.graph import Graph, Node, Tensor
 
 _CAUSES_SHOWN = 10

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.nnapi import Shape
-from nnpydelegate.options import Options
-from nnpydelegate.partition import CPU, FOLLOWER, Group, partition
 from nnpydelegate.planning.claims import Claims, Vetoes, claim_nodes
 from nnpydelegate.planning.folded import settle_folded
+from nnpydelegate.planning.grouping import CPU, FOLLOWER, Group, partition
+from nnpydelegate.planning.options import Options
 from nnpydelegate.planning.plan import Partition, Plan
-from nnpydelegate.reasons import Reason, Refusal
 from nnpydelegate.tflite.graph import Graph, Node, Tensor
 
 Shapes = Mapping[Tensor, Shape]

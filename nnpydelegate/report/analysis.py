@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nnpydelegate.options import Options
+from nnpydelegate.base.reasons import Refusal
 from nnpydelegate.planning import Partition, Plan, check_full, plan_model
-from nnpydelegate.reasons import Refusal
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report.collector import collector_paused
 from nnpydelegate.report.costs import multiply_adds, size_in_bytes
 from nnpydelegate.report.facts import Record

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Protocol
 
-from nnpydelegate.reasons import Reason
+from nnpydelegate.base.reasons import Reason
 
 Record = dict[str, Any]
 

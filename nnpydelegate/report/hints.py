@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.nnapi.levels import level_name
-from nnpydelegate.reasons import Reason, Refusal
 
 _STATE = "Export the state as ordinary inputs and outputs instead of variables."
 _FIXED_SHAPES = "Export with a fixed batch size and fixed input shapes, so that the converter folds shape arithmetic."

@@ -7,7 +7,7 @@ import json
 import os
 from typing import TypeVar, cast
 
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.report.collector import collector_paused
 from nnpydelegate.report.compare import find_regressions
 from nnpydelegate.report.facts import Facts, Record, group_refusals, summarize

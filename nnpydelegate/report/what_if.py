@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from nnpydelegate.backend import Backend
 from nnpydelegate.nnapi.levels import LEVELS
-from nnpydelegate.options import Options
 from nnpydelegate.planning import Plan, plan_lowered
 from nnpydelegate.planning.claims import Claims
+from nnpydelegate.planning.options import Options
 from nnpydelegate.planning.planner import arrange
 from nnpydelegate.report.facts import Kind, Record, kind_of
 from nnpydelegate.report.hints import hint_for

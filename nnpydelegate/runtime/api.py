@@ -4,9 +4,9 @@ import itertools
 import sys
 from typing import Any, TypeVar
 
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.execution import report_on, signal_errors_kept
-from nnpydelegate.options import Options
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report import Report
 from nnpydelegate.runtime import host
 from nnpydelegate.runtime.attachment import Attachment

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from nnpydelegate.execution import TAKEN, Runner, Schedule
-from nnpydelegate.partition import ordered_nodes
+from nnpydelegate.planning.grouping import ordered_nodes
 from nnpydelegate.runtime import abi
 from nnpydelegate.runtime.callbacks import Callback
 from nnpydelegate.runtime.kernel import Kernel, Registered

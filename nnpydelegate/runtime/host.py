@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from nnpydelegate.errors import DelegateError, UsageError
+from nnpydelegate.base.errors import DelegateError, UsageError
 from nnpydelegate.runtime import abi
 
 Interpreter = Any  # of any of the runtimes, which share no base class

@@ -9,7 +9,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.execution import signals_postponed
 from nnpydelegate.runtime import abi, host
 from nnpydelegate.runtime.reader import Constants, read_graph

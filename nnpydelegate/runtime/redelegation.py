@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.runtime import abi, host
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import TensorType

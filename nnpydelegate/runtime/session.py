@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.execution import Cpu, LiveGraph, make_schedule, signal_errors_kept, signals_postponed
-from nnpydelegate.options import Options
+from nnpydelegate.planning.options import Options
 from nnpydelegate.runtime import abi, host
 from nnpydelegate.runtime.attachment import Attachment
 from nnpydelegate.runtime.layout import check_layout

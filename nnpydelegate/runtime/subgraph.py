@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnpydelegate.errors import DelegateError
+from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.runtime import abi
 

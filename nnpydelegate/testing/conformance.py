@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnpydelegate.backend import Backend, Bindable, Context, Run, compile_run
-from nnpydelegate.direct import find_refusals
-from nnpydelegate.marker import Marker
+from nnpydelegate.backend import Backend, Bindable, Context, Run, compile_model
+from nnpydelegate.backend.direct import find_refusals
+from nnpydelegate.backend.marker import Marker
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.nnapi import Array, Model, Op, Operand
 from nnpydelegate.nnapi.levels import level_name
-from nnpydelegate.registry import create_backend
 from nnpydelegate.testing.cases import GeneratedCase, generate
 from nnpydelegate.testing.vectors import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE, Outcome
 
@@ -72,9 +72,10 @@ def run_generated_case(backend: Backend, judge: Backend, case: GeneratedCase) ->
     except Exception as error:
         return Outcome(case.name, "failed", f"check raised {error!r}\n{_describe(case.model)}")
     # Through `evaluate`, since how many boxes a detector keeps is known only once it has run.
-    expected = judge.compile(case.model, Context()).evaluate(case.inputs)  # type: ignore[attr-defined]
+    expected = compile_model(judge, case.model, Context()).evaluate(case.inputs)
     try:
-        fault = _find_fault(compile_run(backend, case.model, Context()), case.model, case.inputs, expected)
+        executable = compile_model(backend, case.model, Context())
+        fault = _find_fault(executable.run, case.model, case.inputs, expected)
     except Exception as error:
         fault = f"raised {error!r}"
     if fault:

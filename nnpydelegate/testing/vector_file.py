@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.nnapi import Array, Op, OperandType
 
 MAX_LINE_BYTES = 64 * 2**20

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nnpydelegate.backend import Backend
-from nnpydelegate.direct import find_refusals
+from nnpydelegate.backend.direct import find_refusals
 from nnpydelegate.nnapi import Array, Model, ModelBuilder, NnapiError, Op, OperandType
 from nnpydelegate.nnapi.errors import require
 from nnpydelegate.nnapi.levels import ANDROID_LEVELS

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 
 _FORMATS = {code: struct.Struct(f"<{code}") for code in "?bBHiIQf"}
 

@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from numpy.typing import NDArray
 
-from nnpydelegate.errors import Error, ModelError, UsageError
+from nnpydelegate.base.errors import Error, ModelError, UsageError
 from nnpydelegate.tflite.entry import Entry
 
 

@@ -1,6 +1,6 @@
 """The largest model files that are read. Counts are totals over all subgraphs."""
 
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 
 MAX_SUBGRAPHS = 10_000
 MAX_NODES = 250_000

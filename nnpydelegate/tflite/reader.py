@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nnpydelegate.errors import ModelError, UsageError
+from nnpydelegate.base.errors import ModelError, UsageError
 from nnpydelegate.tflite.flatbuffer import Flatbuffer, Table
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, Tensor
 from nnpydelegate.tflite.limits import MAX_NODES, MAX_SUBGRAPHS, MAX_TENSORS, check_limit

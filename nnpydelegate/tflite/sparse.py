@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 from nnpydelegate.tflite.graph import Sparsity, Tensor
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 from nnpydelegate.tflite.flatbuffer import Table
 from nnpydelegate.tflite.graph import Quantization, SparseDimension, Sparsity, Tensor, TensorType
 from nnpydelegate.tflite.limits import MAX_ELEMENTS, MAX_RANK, check_limit

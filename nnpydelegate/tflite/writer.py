@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, SparseDimension, Tensor, TensorType
 from nnpydelegate.tflite.options import LAYOUTS, TYPE, called_subgraphs, op_code
 from nnpydelegate.tflite.reader import IDENTIFIER, SCHEMA_VERSION

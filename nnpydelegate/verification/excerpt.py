@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from nnpydelegate.backend import Backend, Bindable, Context, compile_run
+from nnpydelegate.backend import Backend, Context
+from nnpydelegate.backend.marker import Marker
 from nnpydelegate.mapping import Lowering
-from nnpydelegate.marker import Marker
 from nnpydelegate.tflite.graph import Graph, Node, Tensor, TensorType, outside_inputs
 from nnpydelegate.tflite.interpreter import run_once, runtime_errors
 from nnpydelegate.tflite.writer import write_nodes
@@ -85,7 +85,7 @@ class Excerpt:
         """Both this and the function that it returns raise BackendFailed."""
         linked = lowering.link(self.nodes, level, [tensor for tensor in self.outputs if not tensor.is_variable])
         try:
-            run = linked.wrap(compile_run(backend, linked.model, context) if linked.model.operations else None)
+            executable = linked.compile(backend, context)
         except Exception as error:
             raise BackendFailed(f"it failed to compile: {type(error).__name__}: {error}") from error
 
@@ -95,7 +95,7 @@ class Excerpt:
                 UNWRITTEN.output(lowering.shape(tensor), np.dtype(tensor.type.dtype)) for tensor in linked.outputs
             ]
             try:
-                run.bind(inputs, outputs)() if isinstance(run, Bindable) else run(inputs, outputs)
+                executable.bind(inputs, outputs)()
             except Exception as error:
                 raise BackendFailed(f"it failed to run: {type(error).__name__}: {error}") from error
             for tensor, given in zip(linked.inputs, inputs):

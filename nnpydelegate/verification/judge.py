@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnpydelegate.backend import Context
-from nnpydelegate.errors import Error
+from nnpydelegate.base.errors import Error
 from nnpydelegate.nnapi import Array
 from nnpydelegate.planning import Partition, Plan
 from nnpydelegate.tflite.graph import Node, Tensor

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from numpy.typing import ArrayLike
 
-from nnpydelegate.errors import Error
+from nnpydelegate.base.errors import Error
 from nnpydelegate.nnapi import Array
 from nnpydelegate.tflite.entry import find_entry, seeded_values
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Tensor

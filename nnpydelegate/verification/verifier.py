@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnpydelegate.backend import Context
-from nnpydelegate.errors import UsageError
-from nnpydelegate.options import Options
+from nnpydelegate.base.errors import UsageError
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.planning import Partition, Plan, check_full, plan_model
-from nnpydelegate.reasons import Reason
+from nnpydelegate.planning.options import Options
 from nnpydelegate.tflite.graph import Node
 from nnpydelegate.tflite.reader import ModelSource, read_model
 from nnpydelegate.verification.judge import Judge

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate import registry
+from nnpydelegate.backend import registry
 from nnpydelegate.cli import COMMANDS, backends, bench, conformance, race
 from support.spoilers import Spoiler, of_type
 

@@ -120,7 +120,7 @@ def test_a_model_with_only_folded_outputs_needs_no_backend():
     graph = lowering_of(shape_arithmetic()).graph
     linked = Lowering(graph, {graph.inputs[0]: (7, 3)}).link(graph.nodes[1:6], nd.EXTENDED, graph.outputs[1:])
     target = np.zeros(2, np.int32)
-    linked.wrap(None)([], [target])
+    linked.compile(None, None).bind([], [target])()
     assert (linked.model.operations, target.tolist()) == ((), [3, 7])
 
 

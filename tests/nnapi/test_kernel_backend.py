@@ -4,8 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from nnpydelegate.backend import Context, Unsupported, check_operation
-from nnpydelegate.kernel_backend import KernelBackend
+from nnpydelegate.backend import Context, KernelBackend, Unsupported, check_operation
 from nnpydelegate.nnapi import Model, NnapiError, Op, Operand, make_operation
 from nnpydelegate.nnapi import OperandType as Type
 

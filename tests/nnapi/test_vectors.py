@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.kernel_backend import KernelBackend
+from nnpydelegate.backend import KernelBackend
 from nnpydelegate.nnapi import Op
 from nnpydelegate.testing.vector_file import parse_case
 from nnpydelegate.testing.vectors import load_cases, run_case

@@ -1,8 +1,8 @@
 import pytest
 
 from nnpydelegate.nnapi import EXTENDED
-from nnpydelegate.options import Options
 from nnpydelegate.planning import plan_model
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report import analyze
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model

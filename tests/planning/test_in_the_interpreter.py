@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
 from support.data import model_path
 from support.planning import SHAPE, Idle, float16_weights
 from support.runtime import Interpreter, allocated, assert_accurate, run, run_reference_kernels, seeded_inputs

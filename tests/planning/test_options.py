@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from nnpydelegate.errors import DelegateError, UsageError
+from nnpydelegate.base.errors import DelegateError, UsageError
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.nnapi import Op
-from nnpydelegate.options import Options
 from nnpydelegate.planning import plan_model
-from nnpydelegate.reasons import Reason, Refusal
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report import analyze
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model

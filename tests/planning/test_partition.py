@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from nnpydelegate.partition import CPU, FOLLOWER, dependencies, partition
+from nnpydelegate.planning.grouping import CPU, FOLLOWER, dependencies, partition
 from nnpydelegate.testing import ModelBuilder
 from support.planning import SHAPE
 

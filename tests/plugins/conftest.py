@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from nnpydelegate import registry
+from nnpydelegate.backend import registry
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.cli import main
 from nnpydelegate.nnapi import Op
 from nnpydelegate.nnapi.specs import SPECS
-from nnpydelegate.registry import create_backend
 from nnpydelegate.testing.cases import generate
 from nnpydelegate.testing.conformance import run_generated
 from support.data import data_path
@@ -127,7 +127,7 @@ def test_cases_above_a_backends_level_are_declined():
 SUBCLASSES = """
 import numpy as np
 import nnpydelegate as nd
-from nnpydelegate.kernel_backend import KernelBackend
+from nnpydelegate.backend import KernelBackend
 
 class Idle(KernelBackend):
     name = "idle"

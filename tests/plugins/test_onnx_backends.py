@@ -11,7 +11,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate import nnapi
 from nnpydelegate.backend import Context, Unsupported
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.nnapi import UNKNOWN_RANK, Op, Operand, OperandType
 from support.extras import EXTRAS, extra_backend
 from support.runtime import allocated, run
@@ -211,7 +211,7 @@ def test_a_depth_multiplier_does_not_saturate(backend):
 SATURATING_CONVOLUTION = """
 import sys
 from nnpydelegate.backend import Context
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
 backend = create_backend(sys.argv[1])
 import numpy as np
 from nnpydelegate.nnapi import Model, Op, Operand, OperandType as T, constant, make_operation

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nnpydelegate.backend import Context
-from nnpydelegate.direct import find_refusals
+from nnpydelegate.backend.direct import find_refusals
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.nnapi import InvalidOperation, Model, Op, make_operation
-from nnpydelegate.registry import create_backend
 from nnpydelegate.testing.cases.draw import (
     F32,
     I8,

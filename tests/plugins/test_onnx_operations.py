@@ -10,8 +10,8 @@ import pytest
 
 from nnpydelegate import nnapi
 from nnpydelegate.backend import Backend, Context
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.nnapi import Model, Op, OperandType
-from nnpydelegate.registry import create_backend
 from nnpydelegate.testing.cases import GeneratedCase, generate
 from nnpydelegate.testing.conformance import run_generated_case
 from nnpydelegate.testing.vectors import load_cases, run_case

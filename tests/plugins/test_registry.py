@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate import registry
+from nnpydelegate.backend import registry
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import main
-from nnpydelegate.errors import UsageError
 
 
 class Gain(nd.Backend):

@@ -9,11 +9,11 @@ import jsonschema
 import numpy as np
 import pytest
 
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
+from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.nnapi.levels import LEVELS
-from nnpydelegate.options import Options
 from nnpydelegate.planning import plan_model
-from nnpydelegate.reasons import Reason, Refusal
+from nnpydelegate.planning.options import Options
 from nnpydelegate.report import FORMATS, Report, analyze, build_report
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model

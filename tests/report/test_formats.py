@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from nnpydelegate.errors import UsageError
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.report import FORMATS, analyze
 from nnpydelegate.report.wording import node_ranges, percent, printable
 from nnpydelegate.testing import ModelBuilder

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate import cache
+from nnpydelegate.store import cache
 from nnpydelegate.testing import ModelBuilder
 from support.delegation import Spy, owners, resize, run_script
 from support.runtime import allocated
@@ -133,7 +133,7 @@ def test_a_relative_folder_stays_where_it_was_when_wrapping(tmp_path, monkeypatc
 def test_a_child_forked_while_another_thread_hashes_can_use_the_cache(tmp_path):
     run_script(f"""
         import signal, threading
-        from nnpydelegate import cache
+        from nnpydelegate.store import cache
         spy, hashing, forked = Spy({{"ADD"}}), threading.Event(), threading.Event()
         nd.wrap(allocated(chain_model()), backends=[spy], cache_dir={str(tmp_path)!r})
         first, second = (context.cache for context in spy.contexts)

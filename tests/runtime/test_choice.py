@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate import options, timing
-from nnpydelegate.execution import choice
+from nnpydelegate.execution import choice, timing
+from nnpydelegate.planning import options
 from nnpydelegate.testing import ModelBuilder
 from support.delegation import ROW, Spy, assert_same, chain_model, codes, kernel_count, loop_model, owners, pair
 from support.runtime import allocated

@@ -82,7 +82,7 @@ def test_a_timeout_is_not_lost_in_a_step_that_recovers_from_errors():
     run_script("""
         import signal, warnings, pytest
         from unittest import mock
-        from nnpydelegate import cache
+        from nnpydelegate.store import cache
         warnings.simplefilter("error")
 
         def time_out(number, frame):

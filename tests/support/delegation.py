@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import nnpydelegate as nd
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.testing import ModelBuilder
 from support.planning import backends_of
 from support.runtime import RUNTIME, OpResolverType, allocated, run, seeded_inputs

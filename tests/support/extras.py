@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
 
 VARIABLE = "NNPYDELEGATE_TEST_EXTRAS"
 EXTRAS = ("onnxruntime", "openvino")

@@ -14,10 +14,10 @@ import pytest
 from llvmlite import binding
 
 from nnpydelegate_backends.jit import JitBackend
+from nnpydelegate_backends.jit.artifact import ENTRY, Program
+from nnpydelegate_backends.jit.cpu.driver import render
 from nnpydelegate_backends.jit.native.executable import Executable
 from nnpydelegate_backends.jit.native.llvm import compile_module, host_targets
-from nnpydelegate_backends.jit.program import ENTRY, Program
-from nnpydelegate_backends.jit.render import render
 from nnpydelegate_backends.jit.target import TARGETS
 
 binding.initialize_all_targets()
@@ -48,7 +48,7 @@ class Harness(JitBackend):
         self.threads, self.rendered = threads, []
 
     def compile(self, model, context):
-        self.rendered.append(render(model, self.machine, self.threads, context.fixed_point_uint8))
+        self.rendered.append(render(model, self.machine, self.threads, context))
         return self.load(self.rendered[-1], model)
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from nnpydelegate.backend import Unsupported, check_operation
+from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.nnapi.levels import EXTENDED, level_name
-from nnpydelegate.registry import create_backend
 from support.cases import DRAWERS, sample_graph
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

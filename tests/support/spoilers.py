@@ -3,7 +3,7 @@
 import numpy as np
 
 import nnpydelegate as nd
-from nnpydelegate.registry import create_backend
+from nnpydelegate.backend.registry import create_backend
 
 
 def shifted(result):

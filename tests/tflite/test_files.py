@@ -9,8 +9,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import nnpydelegate as nd
+from nnpydelegate.base.errors import ModelError, UsageError
 from nnpydelegate.cli import main
-from nnpydelegate.errors import ModelError, UsageError
 from nnpydelegate.tflite import limits
 from nnpydelegate.tflite.reader import read_model
 from nnpydelegate.tflite.writer import write_model

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.errors import ModelError
+from nnpydelegate.base.errors import ModelError
 from nnpydelegate.tflite.reader import read_model
 from support import sample_models
 

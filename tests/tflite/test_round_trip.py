@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from nnpydelegate.errors import ModelError, UsageError
+from nnpydelegate.base.errors import ModelError, UsageError
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite import options
 from nnpydelegate.tflite.graph import SparseDimension, Sparsity

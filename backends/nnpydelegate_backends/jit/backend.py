@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nnpydelegate.backend import Backend, Context, Run
 from nnpydelegate.nnapi import Model, Operation
+from nnpydelegate_backends.jit.artifact import Program
 from nnpydelegate_backends.jit.lower import Steps
 from nnpydelegate_backends.jit.native.pages import release_free_memory
-from nnpydelegate_backends.jit.program import Program
 from nnpydelegate_backends.jit.target import AVX2, TARGETS, Target
 
 _MOST_HASHED_BYTES = 1024
@@ -34,12 +34,12 @@ def _digest(op: Operation) -> bytes | None:
     return hashlib.sha256(repr(described).encode()).digest()
 
 
-def _generate(model: Model, target: Target, threads: int, fixed_point_uint8: bool) -> Program:
+def _generate(model: Model, target: Target, threads: int, context: Context) -> Program:
+    from nnpydelegate_backends.jit.cpu.driver import render
     from nnpydelegate_backends.jit.native.llvm import compile_module
-    from nnpydelegate_backends.jit.render import render
 
     # The steps are dropped at once: they hold copies of the weights.
-    text, constants, layout = render(model, target, threads, fixed_point_uint8)[:3]
+    text, constants, layout = render(model, target, threads, context)[:3]
     release_free_memory()
     object_code = compile_module(text, target)
     release_free_memory()
@@ -62,7 +62,7 @@ class JitBackend(Backend):
         # Lowering is the check. What it declines is the same for every target, and at each level of a report's sweep.
         digest = _digest(op)
         if digest not in self._accepted:
-            Steps(AVX2, [operand for operand in op.inputs if operand.value is None and not operand.omitted]).lower(op)
+            Steps(AVX2, [operand for operand in op.inputs if not operand.is_constant and not operand.omitted]).lower(op)
         if digest:
             self._accepted.add(digest)
 
@@ -75,7 +75,7 @@ class JitBackend(Backend):
         key = f"program-{target.name}-{threads}"
         data = context.cache.get(key)
         if data is None:
-            data = _generate(model, target, threads, context.fixed_point_uint8).to_bytes()
+            data = _generate(model, target, threads, context).to_bytes()
             context.cache.put(key, data)
         return Executable(Program.from_bytes(data), model)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, ResultCode
 from nnpydelegate.nnapi.errors import require
 from nnpydelegate_backends.reference.backend import kernel

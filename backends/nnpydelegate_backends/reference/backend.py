@@ -1,6 +1,6 @@
 """The table that the kernels register in."""
 
-from nnpydelegate.kernel_backend import KernelBackend
+from nnpydelegate.backend import KernelBackend
 from nnpydelegate.nnapi import OperandType
 
 

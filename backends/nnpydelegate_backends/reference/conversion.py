@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Op, Operation
 from nnpydelegate_backends.reference.backend import kernel
 from nnpydelegate_backends.reference.fixed_point import rescaler

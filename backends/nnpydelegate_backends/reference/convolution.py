@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Activation, Array, Op, Operand, Operation, params
 from nnpydelegate.nnapi.quantization import round_half_away, scales_of
 from nnpydelegate_backends.reference.backend import kernel

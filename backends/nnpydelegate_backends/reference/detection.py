@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, ResultCode, params
 from nnpydelegate.nnapi.errors import require
 from nnpydelegate_backends.reference.backend import kernel

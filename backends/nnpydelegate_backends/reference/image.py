@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, Shape, params
 from nnpydelegate.nnapi.quantization import round_half_away
 from nnpydelegate_backends.reference import fixed_point

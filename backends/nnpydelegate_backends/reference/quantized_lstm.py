@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnpydelegate.backend import Unsupported
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel, Unsupported
 from nnpydelegate.nnapi import Array, Op, Operation, params
 from nnpydelegate_backends.reference import fixed_point
 from nnpydelegate_backends.reference.backend import kernel

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Activation, Array, Op, Operation, params
 from nnpydelegate.nnapi.params import CellActivation
 from nnpydelegate_backends.reference.activation import sigmoid

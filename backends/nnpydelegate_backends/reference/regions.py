@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, ResultCode, params
 from nnpydelegate.nnapi.errors import require
 from nnpydelegate.nnapi.quantization import round_half_away

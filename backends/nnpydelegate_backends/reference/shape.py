@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, params
 from nnpydelegate_backends.reference.backend import kernel
 from nnpydelegate_backends.reference.values import requantize

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnpydelegate.kernel_backend import Kernel
+from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Activation, Array, Operand, Operation
 from nnpydelegate.nnapi.quantization import activation_range, round_half_away, scales_of
 

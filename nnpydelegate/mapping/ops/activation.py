@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import NONE, emit_in_float, has_same_quantization, number, real_input, to_float
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Activation, Array, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 _RELUS = {"RELU": Activation.RELU, "RELU6": Activation.RELU6, "RELU_N1_TO_1": Activation.RELU1}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import (
@@ -16,7 +17,6 @@ from nnpydelegate.mapping.ops.common import (
 )
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.nnapi import EXTENDED, Activation, Op, Operand, OperandType
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 FLOAT32 = OperandType.TENSOR_FLOAT32

@@ -3,13 +3,13 @@
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import INT32, NONE, number, real_input, to_float
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 

@@ -2,6 +2,7 @@
 
 import struct
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import (
     NHWC,
@@ -17,7 +18,6 @@ from nnpydelegate.mapping.ops.common import (
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
 from nnpydelegate.nnapi.quantization import scales_of
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

@@ -1,10 +1,10 @@
 """Matrix products."""
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import bias, mark_dynamic_range, real_input, weights
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import Op
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import NHWC, NONE, padding_scheme
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops.common import FLOAT32, INT32, NONE, to_float
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand, OperandType
 from nnpydelegate.nnapi.quantization import scales_of
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _SPARSE_PROJECTION = 1  # in TFLite

@@ -2,12 +2,12 @@
 
 import itertools
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import like
 from nnpydelegate.mapping.ops.common import all_inputs, all_outputs, require_no_activation, require_same_quantization
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _PACK_LEVEL = 1000006

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import INT32, require_same_quantization
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Array, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

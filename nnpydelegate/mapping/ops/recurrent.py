@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import like
 from nnpydelegate.mapping.ops.common import FLOAT32, INT32, all_outputs, weights
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand, OperandType
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _STATE_OUTPUT_LEVEL = 30  # below it the sequence operations do not give their state back, so they are unrolled

@@ -1,10 +1,10 @@
 """Reductions, running sums and rankings."""
 
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops.common import emit_in_float, has_same_quantization, real_input
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 

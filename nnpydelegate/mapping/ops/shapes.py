@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops.common import NONE
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, OperandType
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _MAX_RANGE = 1 << 20

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import BOOL, MAX_INDEX_TABLE, NONE, number, require_same_quantization
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Array, Op, Operand, Shape
-from nnpydelegate.reasons import Reason
 from nnpydelegate.tflite.graph import Node
 
 # What STRIDED_SLICE does to one axis, as NumPy would write it: a slice, an index, or None for a new axis.

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from nnpydelegate import nnapi
+from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops.common import INT32, NONE, number, to_float
 from nnpydelegate.nnapi import Array, Op, Operand
 from nnpydelegate.nnapi.quantization import interpolation_samples, quantize_multiplier, round_half_away
-from nnpydelegate.reasons import Reason
 
 _VALUES = np.arange(-(2**15), 2**15)
 _SEGMENTS = 512

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower import fixed_point
 from nnpydelegate_backends.jit.lower.quantization import (
     Bounds,
@@ -21,7 +22,6 @@ from nnpydelegate_backends.jit.lower.quantization import (
     rounded,
 )
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 Binary = Callable[[Value, Value], Value]
 LARGEST_EXPONENT = 8

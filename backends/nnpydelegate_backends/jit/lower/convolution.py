@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.expr import Load, Result, apply
-from nnpydelegate_backends.jit.kernels.convolution import MOST_UNROLLED_TAPS, Convolution
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.kernels.convolution import MOST_UNROLLED_TAPS, Convolution
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.expr import Load, Result, apply
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import padded
 from nnpydelegate_backends.jit.lower.products import Products, as_float, unit_width
 from nnpydelegate_backends.jit.lower.quantization import from_real, per_channel
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 MOST_DEPTHWISE_TAPS = 1024
 MOST_FILTER_COLUMNS = 256  # where they cannot be read as one run

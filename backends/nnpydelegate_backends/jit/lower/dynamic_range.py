@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnpydelegate.nnapi import Array, Shape
-from nnpydelegate_backends.jit.codegen.integer import round_to_integer
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, Result, apply, saturate
-from nnpydelegate_backends.jit.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.kernels.elementwise import LARGEST_UNIT
-from nnpydelegate_backends.jit.kernels.ranges import Ranges
-from nnpydelegate_backends.jit.kernels.step import split_into_units
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.codegen.integer import round_to_integer
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import LARGEST_UNIT
+from nnpydelegate_backends.jit.cpu.kernels.ranges import Ranges
+from nnpydelegate_backends.jit.cpu.kernels.step import split_into_units
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.movement import borders
 from nnpydelegate_backends.jit.lower.quantization import limits, per_channel
 from nnpydelegate_backends.jit.lower.steps import Steps
-from nnpydelegate_backends.jit.views import View
 
 MOST_PRODUCTS = 2**16  # in one sum, which must fit an int32
 SMALLEST_PIECE = 1024

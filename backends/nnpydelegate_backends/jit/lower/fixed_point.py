@@ -4,11 +4,11 @@ Deep uint8 networks magnify a difference of one step, so only the same rounding 
 """
 
 from nnpydelegate.nnapi.quantization import quantize_multiplier
-from nnpydelegate_backends.jit.codegen.integer import multiply_high
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, apply, saturate
+from nnpydelegate_backends.jit.cpu.codegen.integer import multiply_high
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.ir.expr import Expr, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.quantization import Bounds, centred
-from nnpydelegate_backends.jit.views import View
 
 HEADROOM = 20  # the bits that the terms of a sum gain before they are brought to one scale
 LARGEST_RATIO = 256  # it already saturates every result but zero, and a larger one could overflow

@@ -2,9 +2,9 @@
 
 from nnpydelegate.nnapi import Operation, Shape
 from nnpydelegate.nnapi.params import Padding, Pair
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.views import View, inverse
 from nnpydelegate_backends.jit.lower.steps import Steps
-from nnpydelegate_backends.jit.views import View, inverse
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 

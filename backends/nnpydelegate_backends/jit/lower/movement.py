@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.expr import Load, Result, apply
-from nnpydelegate_backends.jit.kernels.gather import Gather
+from nnpydelegate_backends.jit.cpu.kernels.gather import Gather
+from nnpydelegate_backends.jit.ir.expr import Load, Result, apply
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.quantization import converted, reinterpreted, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 MOST_MIRRORED_AXES = 3
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from nnpydelegate.nnapi import Activation, Array, Operand, Operation
 from nnpydelegate.nnapi.quantization import scales_of
-from nnpydelegate_backends.jit.expr import Expr, Load, Result, apply
-from nnpydelegate_backends.jit.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.kernels.depthwise import Depthwise
-from nnpydelegate_backends.jit.kernels.step import divisors
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
+from nnpydelegate_backends.jit.cpu.kernels.depthwise import Depthwise
+from nnpydelegate_backends.jit.cpu.kernels.step import divisors
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.dynamic_range import MOST_PRODUCTS, DynamicRange
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
 from nnpydelegate_backends.jit.lower.quantization import activated, bounds, centred, per_channel, rounded
 from nnpydelegate_backends.jit.lower.steps import Steps, require
-from nnpydelegate_backends.jit.views import View
 
 # With so few pixels a layer waits for its weights, so 8-bit ones are better left narrow and widened on every use.
 MOST_PIXELS_FOR_NARROW_WEIGHTS = 4

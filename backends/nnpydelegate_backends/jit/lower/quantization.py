@@ -10,11 +10,11 @@ import numpy as np
 
 from nnpydelegate.nnapi import Activation, Array, Operand
 from nnpydelegate.nnapi.quantization import activation_range
-from nnpydelegate_backends.jit.codegen.elementary import clip_to_finite
-from nnpydelegate_backends.jit.codegen.integer import round_to_integer
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, apply, saturate
-from nnpydelegate_backends.jit.views import View
+from nnpydelegate_backends.jit.cpu.codegen.elementary import clip_to_finite
+from nnpydelegate_backends.jit.cpu.codegen.integer import round_to_integer
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 
 Bounds = tuple[int, int]
 

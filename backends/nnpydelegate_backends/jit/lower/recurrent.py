@@ -6,14 +6,14 @@ import numpy as np
 
 from nnpydelegate.nnapi import Activation, Array, Op, Operation
 from nnpydelegate.nnapi.params import CellActivation, LstmCell
-from nnpydelegate_backends.jit.codegen import elementary
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, Result, apply
-from nnpydelegate_backends.jit.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.codegen import elementary
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.products import unit_width
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 MOST_TIMES = 256
 INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE = range(4)

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.codegen import elementary
-from nnpydelegate_backends.jit.codegen.pointer import element_type
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, Result, apply, saturate
-from nnpydelegate_backends.jit.kernels.normalization import L2Normalization, Softmax
-from nnpydelegate_backends.jit.kernels.reduction import ArgExtreme, Fold, Reduction
+from nnpydelegate_backends.jit.cpu.codegen import elementary
+from nnpydelegate_backends.jit.cpu.codegen.pointer import element_type
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.kernels.normalization import L2Normalization, Softmax
+from nnpydelegate_backends.jit.cpu.kernels.reduction import ArgExtreme, Fold, Reduction
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View, inverse
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last
 from nnpydelegate_backends.jit.lower.movement import padded
 from nnpydelegate_backends.jit.lower.quantization import from_real, limits, real, rounded
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View, inverse
 
 
 def fold_of(name: str, x: View) -> Fold:

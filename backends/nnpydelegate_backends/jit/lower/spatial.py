@@ -6,19 +6,19 @@ import numpy as np
 
 from nnpydelegate.nnapi import Array, Op, Operation
 from nnpydelegate.nnapi.params import Resize
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, Result, apply, saturate
-from nnpydelegate_backends.jit.kernels.pool import Pool
-from nnpydelegate_backends.jit.kernels.reduction import Reduction
-from nnpydelegate_backends.jit.kernels.resize import FRACTION_BITS, Bilinear, Samples
-from nnpydelegate_backends.jit.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.kernels.pool import Pool
+from nnpydelegate_backends.jit.cpu.kernels.reduction import Reduction
+from nnpydelegate_backends.jit.cpu.kernels.resize import FRACTION_BITS, Bilinear, Samples
+from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import gathered, moved_input, padded
 from nnpydelegate_backends.jit.lower.products import as_float
 from nnpydelegate_backends.jit.lower.quantization import activated, bounds, limits, rounded, shift
 from nnpydelegate_backends.jit.lower.reduction import fold_of
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 MOST_UNROLLED_POOL = 25
 MOST_POOL_OVERHANG = 256  # of a window beyond twice its input, since the padding is written out

@@ -11,13 +11,13 @@ import numpy as np
 
 from nnpydelegate.backend import Unsupported
 from nnpydelegate.nnapi import Extension, Op, Operand, OperandType, Operation, Shape
-from nnpydelegate_backends.jit import expr
-from nnpydelegate_backends.jit.expr import Expr, Load
-from nnpydelegate_backends.jit.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.kernels.step import Step
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.expr import Expr, Load
+from nnpydelegate_backends.jit.ir.views import Buffer, View, inverse
 from nnpydelegate_backends.jit.lower.quantization import converted
 from nnpydelegate_backends.jit.target import Target
-from nnpydelegate_backends.jit.views import Buffer, View, inverse
 
 Lowering = Callable[["Steps", Operation], None]
 _LOWERINGS: dict[Op | Extension, Lowering] = {}

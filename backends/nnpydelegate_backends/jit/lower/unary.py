@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.nnapi import Activation, Op, Operation
-from nnpydelegate_backends.jit.codegen import elementary
-from nnpydelegate_backends.jit.codegen.pointer import element_type
-from nnpydelegate_backends.jit.codegen.value import Value
-from nnpydelegate_backends.jit.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.cpu.codegen import elementary
+from nnpydelegate_backends.jit.cpu.codegen.pointer import element_type
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
 from nnpydelegate_backends.jit.lower.movement import gathered
 from nnpydelegate_backends.jit.lower.quantization import bounds, centred, converted, from_real, limits, real, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
-from nnpydelegate_backends.jit.views import View
 
 
 def _gelu(x: Value, approximate: bool) -> Value:

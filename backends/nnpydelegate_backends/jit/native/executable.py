@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnpydelegate.nnapi import Array, Model
+from nnpydelegate_backends.jit.artifact import ENTRY, Program
 from nnpydelegate_backends.jit.native.llvm import Library
 from nnpydelegate_backends.jit.native.pages import allocate
 from nnpydelegate_backends.jit.native.team import Job
-from nnpydelegate_backends.jit.program import ENTRY, Program
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
 _RunTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)

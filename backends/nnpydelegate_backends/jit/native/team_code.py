@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnpydelegate_backends.jit.codegen.function import Function, module_text
-from nnpydelegate_backends.jit.codegen.pointer import Pointer
-from nnpydelegate_backends.jit.codegen.value import I32, I64, PTR, VOID, Value
+from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import I32, I64, PTR, VOID, Value
 from nnpydelegate_backends.jit.target import Target
 
 LINE = 8

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnpydelegate_backends.jit.expr import Load
-from nnpydelegate_backends.jit.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.kernels.resize import Bilinear
-from nnpydelegate_backends.jit.kernels.step import Step
-from nnpydelegate_backends.jit.views import Buffer, View
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
+from nnpydelegate_backends.jit.cpu.kernels.resize import Bilinear
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir.expr import Load
+from nnpydelegate_backends.jit.ir.views import Buffer, View
 
 
 def alias_copies(steps: Sequence[Step]) -> list[Step]:

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nnpydelegate_backends.jit import expr
-from nnpydelegate_backends.jit.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.kernels.lookup import Lookup
-from nnpydelegate_backends.jit.kernels.ranges import Ranges
-from nnpydelegate_backends.jit.kernels.reduction import Sourced
-from nnpydelegate_backends.jit.kernels.step import Step
-from nnpydelegate_backends.jit.views import Buffer, View, inverse
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
+from nnpydelegate_backends.jit.cpu.kernels.lookup import Lookup
+from nnpydelegate_backends.jit.cpu.kernels.ranges import Ranges
+from nnpydelegate_backends.jit.cpu.kernels.reduction import Sourced
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.views import Buffer, View, inverse
 
 MOST_NODES = 48
 MOST_NODES_IN_A_KERNEL = 24  # its code is repeated for every vector of a tile

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nnpydelegate_backends.jit.kernels.step import Step
-from nnpydelegate_backends.jit.views import Buffer
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir.views import Buffer
 
 
 def prune(steps: Sequence[Step]) -> list[Step]:

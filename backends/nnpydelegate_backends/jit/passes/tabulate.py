@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnpydelegate_backends.jit import expr
-from nnpydelegate_backends.jit.expr import Load, Result, Saturate
-from nnpydelegate_backends.jit.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.kernels.lookup import Lookup
-from nnpydelegate_backends.jit.kernels.step import Step
-from nnpydelegate_backends.jit.views import View
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
+from nnpydelegate_backends.jit.cpu.kernels.lookup import Lookup
+from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.expr import Load, Result, Saturate
+from nnpydelegate_backends.jit.ir.views import View
 
 FEWEST_NODES = 6
 FEWEST_ELEMENTS = 2048

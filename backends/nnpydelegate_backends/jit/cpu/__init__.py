@@ -1,0 +1,1 @@
+"""From steps to LLVM IR for one CPU: choosing kernels, packing weights, scheduling and emitting."""

@@ -1,0 +1,131 @@
+"""One LLVM function, written as text: llvmlite's own builder is several times slower."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from nnpydelegate_backends.jit.cpu.codegen.value import I64, VOID, Type, Value, literal
+from nnpydelegate_backends.jit.target import Target
+
+Case = TypeVar("Case")
+
+
+class Function:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.parameters: list[Value] = []
+        self.declarations: dict[str, str] = {}
+        self._lines: list[str] = []
+        self._block = "entry"
+        self._names = 0
+
+    def definition(self, name: str, linkage: str = "internal") -> str:
+        header = f"define {linkage} void @{name}({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([header, "entry:", *self._lines, "ret void", "}"])
+
+    def parameter(self, type: Type) -> Value:
+        self.parameters.append(Value(self, type, f"%p{len(self.parameters)}"))
+        return self.parameters[-1]
+
+    def constant(self, type: Type, number: float) -> Value:
+        text = literal(type.element, number)
+        return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
+
+    def index(self, number: Value | int) -> Value:
+        return number if isinstance(number, Value) else self.constant(I64, number)
+
+    def vector(self, element: str, numbers: Sequence[float]) -> Value:
+        items = ", ".join(f"{element} {literal(element, number)}" for number in numbers)
+        return Value(self, Type(element, len(numbers)), f"<{items}>")
+
+    def splat(self, element: str, number: float) -> Value:
+        return self.constant(Type(element, self.target.lanes), number)
+
+    def fresh_name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        name = "%" + self.fresh_name()
+        self._lines.append(instruction if type == VOID else f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def call(self, type: Type, callee: str | Value, *arguments: Value) -> Value:
+        """Call a function by pointer or by name. LLVM's intrinsics are declared as needed."""
+        if isinstance(callee, str) and callee.startswith("llvm.") and callee not in self.declarations:
+            self.declarations[callee] = f"declare {type} @{callee}({', '.join(str(each.type) for each in arguments)})"
+        name = callee.name if isinstance(callee, Value) else f"@{callee}"
+        return self.emit(type, f"call {type} {name}({', '.join(map(str, arguments))})")
+
+    def opaque(self, value: Value) -> Value:
+        """The same pointer or whole vector, but LLVM cannot tell, so it rewrites nothing across this point."""
+        register = "r" if not value.type.lanes else "v" if self.target.is_x86 else "w"
+        return self.assembly("", f"={register},0", value)
+
+    def assembly(self, text: str, constraints: str, *operands: Value) -> Value:
+        """Instructions without side effects, whose result has the type of the first operand."""
+        type = operands[0].type
+        return self.emit(type, f'call {type} asm "{text}", "{constraints}"({", ".join(map(str, operands))})')
+
+    def start_block(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    def jump(self, label: str) -> None:
+        self._lines.append(f"br label %{label}")
+
+    def branch(self, condition: Value, if_true: str, if_false: str) -> None:
+        self._lines.append(f"br {condition}, label %{if_true}, label %{if_false}")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self.fresh_name(), self.fresh_name()
+        self.branch(condition, then, after)
+        self.start_block(then)
+        yield
+        self.jump(after)
+        self.start_block(after)
+
+    def switch(self, index: Value, cases: Sequence[Case]) -> Iterator[Case]:
+        """Run only the body that a Python `for` emits for `cases[index]`."""
+        labels, after = [self.fresh_name() for _ in cases], self.fresh_name()
+        table = " ".join(f"{index.type} {number}, label %{label}" for number, label in enumerate(labels))
+        self._lines.append(f"switch {index}, label %{after} [{table}]")
+        for label, case in zip(labels, cases):
+            self.start_block(label)
+            yield case
+            self.jump(after)
+        self.start_block(after)
+
+    def loop(self, begin: Value | int, end: Value | int, carried: list[Value] | None = None) -> Iterator[Value]:
+        """A counted loop around the body of a Python `for`, which runs once to emit it.
+
+        `carried` holds the values that pass from one iteration to the next; the body assigns to its items.
+        """
+        carried = [] if carried is None else carried
+        if isinstance(begin, int) and isinstance(end, int) and end - begin <= 1:
+            yield from map(self.index, range(begin, end))
+            return
+        before, body, after = self._block, self.fresh_name(), self.fresh_name()
+        initial = [self.index(begin), *carried]
+        self.branch(initial[0] < end, body, after)
+        self.start_block(body)
+        first_phi = len(self._lines)
+        counter, *carried[:] = (self.emit(value.type, "phi") for value in initial)
+        yield counter
+        following = [counter + 1, *carried]
+        self.branch(following[0].differs(end), body, after)
+        merges = [f"{a.type} [{a.name}, %{before}], [{b.name}, %{self._block}]" for a, b in zip(initial, following)]
+        for position, merge in enumerate(merges):
+            self._lines[first_phi + position] += f" {merge}"
+        self.start_block(after)
+        carried[:] = [self.emit(value.type, f"phi {merge}") for value, merge in zip(initial[1:], merges[1:])]
+
+
+def module_text(target: Target, functions: Sequence[Function], definitions: Sequence[str]) -> str:
+    declarations = {name: text for function in functions for name, text in function.declarations.items()}
+    width = 8 * target.vector_bytes
+    attributes = (
+        f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}'
+    )
+    return "\n".join([*declarations.values(), *definitions, attributes])

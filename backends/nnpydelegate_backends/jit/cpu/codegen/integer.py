@@ -1,0 +1,135 @@
+"""The 8-bit arithmetic that differs between instruction sets.
+
+Byte shuffles are fenced with `opaque`: LLVM's x86 shuffle combiner can loop for ever on a long chain of them.
+Widened products are written as assembly, since LLVM would spend seconds on proving things about their bits.
+"""
+
+from collections.abc import Sequence
+
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import I32, Type, Value
+
+Factor = tuple[Value, ...]  # one vector; where bytes are widened, the even and the odd ones as 16 bits each
+
+
+def _x86_intrinsic(value: Value, name: str) -> str:
+    return f"llvm.x86.avx512.{name}.512" if value.code.target.lanes == 16 else f"llvm.x86.avx2.{name}"
+
+
+def round_to_integer(x: Value) -> Value:
+    """To the nearest int32, halves to even. The value must fit."""
+    code, result = x.code, Type("i32", x.type.lanes)
+    if not code.target.is_x86:
+        return code.call(result, f"llvm.aarch64.neon.fcvtns.{result.suffix}.{x.type.suffix}", x)
+    if x.type.lanes == 8:
+        return code.call(result, "llvm.x86.avx.cvt.ps2dq.256", x)
+    every_lane, current_rounding = code.constant(Type("i16"), -1), code.constant(I32, 4)
+    return code.call(
+        result, "llvm.x86.avx512.mask.cvtps2dq.512", x, code.constant(result, 0), every_lane, current_rounding
+    )
+
+
+def multiply_high(x: Value, multiplier: int) -> Value:
+    """`x * multiplier / 2 ** 31`, to the nearest int32, halves up."""
+    code, type = x.code, x.type
+    if not code.target.is_x86:
+        return code.call(type, f"llvm.aarch64.neon.sqrdmulh.{type.suffix}", x, x.like(multiplier))
+    # x86 widens the products of every other lane. Doubled, they have the result in their upper halves.
+    pairs = x.bits_as("i64")
+    even, odd = (((half * multiplier + 2**30) << 1).bits_as("i32") for half in ((pairs << 32) >> 32, pairs >> 32))
+    return even.shuffle([lane + type.lanes if lane % 2 else lane + 1 for lane in range(type.lanes)], odd)
+
+
+def dot_factor(quads: Value, is_weight: bool) -> Factor:
+    """Prepare a vector with four bytes in each 32-bit lane for any number of `dot`s."""
+    code, target = quads.code, quads.code.target
+    if not target.widens_bytes:
+        return (quads.bits_as("i32" if target.is_x86 else "i8"),)
+    pairs = quads.bits_as("i16")
+    if is_weight:
+        even = code.assembly("vpsllw $$8, $1, $0; vpsraw $$8, $0, $0", "=v,v", pairs)
+    else:
+        even = code.assembly(f"vpand{'d' * (target.lanes == 16)} $2, $1, $0", "=v,v,v", pairs, pairs.like(0xFF))
+    return even, code.assembly(f"{'vpsraw' if is_weight else 'vpsrlw'} $$8, $1, $0", "=v,v", pairs)
+
+
+def dot(total: Value, activations: Factor, weights: Factor) -> Value:
+    """Add four products to each lane."""
+    code, type = total.code, total.type
+    target = code.target
+    if target.has_dot:
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * type.lanes}" if target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
+        return code.call(type, name, total, activations[0], weights[0])
+    if target.is_x86:
+        spare = "%zmm15" if type.lanes == 16 else "%ymm15"
+        text = "; ".join(f"vpmaddwd ${a}, ${a + 2}, {spare}; vpaddd {spare}, $0, $0" for a in (2, 3))
+        return code.assembly(text, "=&v,0,v,v,v,v,~{xmm15}", total, *activations, *weights)
+    halves = [
+        activations[0].shuffle(half).to("i16") * weights[0].shuffle(half).to("i16") for half in (range(8), range(8, 16))
+    ]
+    pairs = [code.call(type, "llvm.aarch64.neon.saddlp.v4i32.v8i16", half) for half in halves]
+    return total + code.call(type, "llvm.aarch64.neon.addp.v4i32", *pairs)
+
+
+def interleave(rows: Sequence[Value]) -> Value:
+    """Up to four byte vectors as one, whose 32-bit lane `i` holds element `i` of each. The first fills any gap."""
+    code, lanes = rows[0].code, rows[0].type.lanes
+    a, b, c, d = (row.bits_as("i32") for row in (*rows, *[rows[0]] * (4 - len(rows))))
+    joined = code.opaque(a.joined(b).joined(c.joined(d)))
+    if "avx512vbmi" in code.target.features or not code.target.is_x86:
+        return joined.bits_as("i8").shuffle([row * lanes + lane for lane in range(lanes) for row in range(4)])
+    # Bytes move only within 128-bit parts here.
+    parts = joined.shuffle([row * lanes // 4 + part for part in range(lanes // 4) for row in range(4)]).bits_as("i8")
+    order = code.vector("i8", [4 * row + lane for lane in range(4) for row in range(4)] * (lanes // 4))
+    return code.call(parts.type, _x86_intrinsic(parts, "pshuf.b"), parts, order)
+
+
+def narrow_to_bytes(vectors: Sequence[Value], offset: int, low: int, high: int, signed: bool) -> Value:
+    """`clip(v + offset, low, high)` of up to four int32 vectors, as one vector of bytes."""
+    code, lanes = vectors[0].code, vectors[0].type.lanes
+    words, octets = Type("i16", 2 * lanes), Type("i8", 4 * lanes)
+
+    def pack(type: Type, x86_name: str, a: Value, b: Value, bounds: tuple[int, int]) -> Value:
+        if code.target.is_x86:
+            return code.call(type, _x86_intrinsic(a, x86_name), a, b)
+        return a.clip(*bounds).to(type.element).joined(b.clip(*bounds).to(type.element))
+
+    halves = []
+    for first in range(0, len(vectors), 2):
+        pair = vectors[first : first + 2]
+        half = pack(words, "packssdw", pair[0], pair[-1], (-32768, 32767))
+        halves.append(half.intrinsic("sadd.sat", offset) if offset else half)
+    limits = (-128, 127) if signed else (0, 255)
+    packed = pack(octets, "packsswb" if signed else "packuswb", halves[0], halves[-1], limits)
+    if low > limits[0]:
+        packed = packed.intrinsic("smax" if signed else "umax", low)
+    if high < limits[1]:
+        packed = packed.intrinsic("smin" if signed else "umin", high)
+    if not code.target.is_x86:
+        return packed
+    # x86 packs each 128-bit part on its own.
+    order = [4 * part + vector for vector in range(4) for part in range(lanes // 4)]
+    return code.opaque(code.opaque(packed.bits_as("i32")).shuffle(order)).bits_as("i8")
+
+
+def look_up(table: Pointer, indexes: Value) -> Value:
+    """Replace each byte of a whole vector by that entry of a table of 256."""
+    code, type = indexes.code, indexes.type
+    indexes = code.opaque(indexes)
+    if "avx512vbmi" in code.target.features:
+        a, b, c, d = ((table + first).read(64) for first in range(0, 256, 64))
+        low, high = (code.call(type, "llvm.x86.avx512.vpermi2var.qi.512", x, indexes, y) for x, y in ((a, b), (c, d)))
+        return code.opaque(high.where(indexes < 0, low))
+    result = indexes.like(0)
+    if not code.target.is_x86:
+        for first in range(0, 256, 64):
+            quarter = [(table + (first + 16 * register)).read(16) for register in range(4)]
+            result = code.call(type, "llvm.aarch64.neon.tbx4.v16i8", result, *quarter, indexes - first)
+        return result
+    for first in range(0, 256, 16):
+        # The shuffle gives zero where an index has its top bit set, which this arranges for all but 16 of them.
+        chosen = (indexes - first).intrinsic("uadd.sat", 0x70)
+        result |= code.call(
+            type, _x86_intrinsic(indexes, "pshuf.b"), (table + first).read(16).repeated(type.lanes), chosen
+        )
+    return code.opaque(result)

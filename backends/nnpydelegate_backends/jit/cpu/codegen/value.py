@@ -1,0 +1,190 @@
+"""Typed SSA values with Python's operators. Python numbers stand for constants of the other operand's type."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from nnpydelegate_backends.jit.cpu.codegen.function import Function
+
+BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "ptr": 64}
+
+
+class Type(NamedTuple):
+    element: str
+    lanes: int = 0  # 0 for a scalar
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+    @property
+    def suffix(self) -> str:
+        """As it appears in the name of an overloaded intrinsic."""
+        element = "f32" if self.element == "float" else self.element
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+
+VOID, I32, I64, PTR = Type("void"), Type("i32"), Type("i64"), Type("ptr")
+
+
+def literal(element: str, number: float) -> str:
+    if element == "float":
+        return "0x" + struct.pack(">d", np.float32(number)).hex()
+    half = 1 << (BITS[element] - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+class Value:
+    __slots__ = ("code", "name", "type")
+
+    def __init__(self, code: Function, type: Type, name: str) -> None:
+        self.code, self.type, self.name = code, type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.element == "float"
+
+    def like(self, other: Value | float) -> Value:
+        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+
+    def _binary(self, on_floats: str, on_integers: str, other: Value | float) -> Value:
+        return self.code.emit(
+            self.type, f"{on_floats if self.is_float else on_integers} {self}, {self.like(other).name}"
+        )
+
+    def __add__(self, other: Value | float) -> Value:
+        return self._binary("fadd", "add", other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self._binary("fsub", "sub", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self._binary("fmul", "mul", other)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        """Integers round toward zero."""
+        return self._binary("fdiv", "sdiv", other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __floordiv__(self, other: int) -> Value:
+        """For indexes, which are never negative. So is `%`."""
+        return self._binary("", "udiv", other)
+
+    def __mod__(self, other: int) -> Value:
+        return self._binary("", "urem", other)
+
+    def __and__(self, other: Value | int) -> Value:
+        return self._binary("", "and", other)
+
+    def __or__(self, other: Value | int) -> Value:
+        return self._binary("", "or", other)
+
+    def __xor__(self, other: Value | int) -> Value:
+        return self._binary("", "xor", other)
+
+    def __lshift__(self, other: int) -> Value:
+        return self._binary("", "shl", other)
+
+    def __rshift__(self, other: int) -> Value:
+        return self._binary("", "ashr", other)
+
+    def __neg__(self) -> Value:
+        return self.code.emit(self.type, f"fneg {self}") if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.is_float else self.maximum(-self)
+
+    def _compare(self, on_floats: str, on_integers: str, other: Value | float) -> Value:
+        instruction = f"fcmp {on_floats}" if self.is_float else f"icmp {on_integers}"
+        return self.code.emit(Type("i1", self.type.lanes), f"{instruction} {self}, {self.like(other).name}")
+
+    def __lt__(self, other: Value | float) -> Value:
+        return self._compare("olt", "slt", other)
+
+    def __le__(self, other: Value | float) -> Value:
+        return self._compare("ole", "sle", other)
+
+    def __gt__(self, other: Value | float) -> Value:
+        return self._compare("ogt", "sgt", other)
+
+    def __ge__(self, other: Value | float) -> Value:
+        return self._compare("oge", "sge", other)
+
+    def equals(self, other: Value | float) -> Value:
+        return self._compare("oeq", "eq", other)
+
+    def differs(self, other: Value | float) -> Value:
+        return self._compare("une", "ne", other)
+
+    def where(self, condition: Value, otherwise: Value | float) -> Value:
+        return self.code.emit(self.type, f"select {condition}, {self}, {self.like(otherwise)}")
+
+    def maximum(self, other: Value | float) -> Value:
+        """As C++'s `std::max`: if either is NaN, `self`."""
+        return self.like(other).where(self < other, self) if self.is_float else self.intrinsic("smax", other)
+
+    def minimum(self, other: Value | float) -> Value:
+        return self.like(other).where(self > other, self) if self.is_float else self.intrinsic("smin", other)
+
+    def clip(self, low: float, high: float) -> Value:
+        raised = self if low == -np.inf else self.maximum(low)
+        return raised if high == np.inf else raised.minimum(high)
+
+    def multiply_add(self, factor: Value | float, term: Value | float) -> Value:
+        return self.intrinsic("fma", factor, term) if self.is_float else self * factor + term
+
+    def intrinsic(self, name: str, *others: Value | float) -> Value:
+        return self.code.call(self.type, f"llvm.{name}.{self.type.suffix}", self, *map(self.like, others))
+
+    def to(self, element: str, signed: bool = True) -> Value:
+        """Convert each lane. A float is cut toward zero, and saturates."""
+        type = Type(element, self.type.lanes)
+        if element == self.type.element:
+            return self
+        if self.is_float:
+            return self.code.call(type, f"llvm.fptosi.sat.{type.suffix}.{self.type.suffix}", self)
+        signed = signed and self.type.element != "i1"
+        if element == "float":
+            instruction = "sitofp" if signed else "uitofp"
+        elif BITS[element] < BITS[self.type.element]:
+            instruction = "trunc"
+        else:
+            instruction = "sext" if signed else "zext"
+        return self.code.emit(type, f"{instruction} {self} to {type}")
+
+    def bits_as(self, element: str) -> Value:
+        type = Type(element, self.type.lanes * BITS[self.type.element] // BITS[element])
+        return self if type == self.type else self.code.emit(type, f"bitcast {self} to {type}")
+
+    def shuffle(self, picks: Sequence[int | None], other: Value | None = None) -> Value:
+        """Pick lanes from `self` followed by `other`. None is a lane whose value does not matter."""
+        mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
+        second = other or f"{self.type} poison"
+        return self.code.emit(
+            Type(self.type.element, len(picks)), f"shufflevector {self}, {second}, <{len(picks)} x i32> <{mask}>"
+        )
+
+    def repeated(self, lanes: int) -> Value:
+        """A scalar or a short vector, repeated to fill `lanes`."""
+        if self.type.lanes == lanes:
+            return self
+        if self.type.lanes:
+            return self.shuffle([lane % self.type.lanes for lane in range(lanes)])
+        type = Type(self.type.element, lanes)
+        first = self.code.emit(type, f"insertelement {type} poison, {self}, i32 0")
+        return self.code.emit(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+    def joined(self, other: Value) -> Value:
+        return self.shuffle(range(2 * self.type.lanes), other)

@@ -1,0 +1,121 @@
+"""Evaluating an expression at some position of a loop nest, and storing the result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nnpydelegate.nnapi import Shape
+from nnpydelegate_backends.jit.cpu.codegen.function import Function
+from nnpydelegate_backends.jit.cpu.codegen.integer import narrow_to_bytes
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.frame import Frame
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.expr import Apply, Expr, Load, Saturate
+from nnpydelegate_backends.jit.ir.views import View, coalesce
+
+
+class Span(NamedTuple):
+    """`length` lanes from `lane` on run along the last axis, from (`pixel`, `channel`) of the last two."""
+
+    lane: int
+    pixel: int
+    channel: int
+    length: int
+
+
+Spans = Sequence[Span]
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A pointer into each of several views of one shape, and each view's strides along the axes still to walk."""
+
+    code: Function
+    pointers: dict[View, Pointer]
+    strides: dict[View, Shape]
+    shape: Shape
+
+    @staticmethod
+    def at_row(frame: Frame, views: Sequence[View], axes: int, row: Value) -> Cursor:
+        pointers = {view: frame.row(view, axes, row) for view in views}
+        return Cursor(frame.code, pointers, {view: view.strides[axes:] for view in views}, views[0].shape[axes:])
+
+    def moved(self, axis: int, distance: Value) -> Cursor:
+        pointers = {
+            view: pointer + distance * self.strides[view][axis] if self.strides[view][axis] else pointer
+            for view, pointer in self.pointers.items()
+        }
+        return replace(self, pointers=pointers)
+
+    def along(self, axes: Sequence[int]) -> Cursor:
+        """Walk only these axes, in this order, merged where they can be. At least one axis remains."""
+        strides = [tuple(each[axis] for axis in axes) for each in self.strides.values()]
+        merged = coalesce(tuple(self.shape[axis] for axis in axes), strides) or [(1, (1,) * len(strides))]
+        by_view = {view: tuple(steps[i] for _, steps in merged) for i, view in enumerate(self.strides)}
+        return replace(self, strides=by_view, shape=tuple(extent for extent, _ in merged))
+
+    def walk(self, axes: Sequence[int], carried: list[Value] | None = None) -> Iterator[Cursor]:
+        """Nested loops over some axes."""
+        if not axes:
+            yield self
+            return
+        for index in self.code.loop(0, self.shape[axes[0]], carried):
+            yield from self.moved(axes[0], index).walk(axes[1:], carried)
+
+    def vectors(self, unroll: int, carried: list[Value] | None = None) -> Iterator[tuple[Value, Cursor, list[Span]]]:
+        """Cover the last axis, up to `unroll` vectors at a time: where they start, and the span of each."""
+        lanes, extent = self.code.target.lanes, self.shape[-1]
+        stride = lanes * unroll
+        whole = extent // stride
+        for first, end, size in ((0, whole, stride), (whole, whole + bool(extent % stride), extent % stride)):
+            for index in self.code.loop(first, end, carried):
+                start = index * stride
+                spans = [Span(0, 0, channel, min(lanes, size - channel)) for channel in range(0, size, lanes)]
+                yield start, self.moved(-1, start), spans
+
+    def all_vectors(self, unroll: int) -> Iterator[tuple[Value, Cursor, list[Span]]]:
+        """Cover every axis, in the longest lines that the views allow."""
+        merged = self.along(range(len(self.shape)))
+        for line in merged.walk(range(len(merged.shape) - 1)):
+            yield from line.vectors(unroll)
+
+    def runs(self, view: View, spans: Spans, first_lane: int = 0) -> list[Run]:
+        pixel, channel = (0, *self.strides[view])[-2:]
+        return [Run(first_lane + s.lane, s.pixel * pixel + s.channel * channel, s.length, channel) for s in spans]
+
+    def evaluate(self, root: Expr, spans: Spans, result: Value | None = None) -> Value:
+        values: dict[Expr, Value] = {}
+        for node in expr.nodes(root):
+            if isinstance(node, Load):
+                values[node] = self._load(node.view, spans)
+            elif isinstance(node, Apply):
+                values[node] = node.function(*(values[argument] for argument in node.arguments))
+            elif isinstance(node, Saturate):
+                values[node] = values[node.argument].clip(node.low - node.offset, node.high - node.offset) + node.offset
+            else:
+                assert result is not None
+                values[node] = result
+        return values[root]
+
+    def _load(self, view: View, spans: Spans) -> Value:
+        pointer = self.pointers[view]
+        if view.buffer.data is not None and view.span == 1:
+            return pointer.widened(self.code.splat(pointer.element, view.buffer.data[view.offset].item()))
+        return pointer.widened(pointer.gather(self.runs(view, spans), self.code.target.lanes))
+
+    def store(self, out: View, root: Expr, vectors: Sequence[tuple[Spans, Value | None]]) -> None:
+        """Evaluate and store vectors, each given by its spans and the kernel's result for them."""
+        pointer, lanes = self.pointers[out], self.code.target.lanes
+        if out.dtype.itemsize > 1 or not isinstance(root, Saturate):
+            for spans, result in vectors:
+                pointer.scatter(self.evaluate(root, spans, result).to(pointer.element), self.runs(out, spans))
+            return
+        for first in range(0, len(vectors), 4):
+            four = vectors[first : first + 4]
+            values = [self.evaluate(root.argument, spans, result) for spans, result in four]
+            packed = narrow_to_bytes(values, root.offset, root.low, root.high, signed=out.dtype.kind == "i")
+            runs = [run for i, (spans, _) in enumerate(four) for run in self.runs(out, spans, i * lanes)]
+            pointer.scatter(packed, runs)

@@ -1,0 +1,57 @@
+"""Any elementwise expression over strided views. With a bare load, it is every kind of copy."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnpydelegate_backends.jit.cpu.frame import Frame
+from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step, split_into_units
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.target import Target
+
+SMALLEST_UNIT, LARGEST_UNIT = 256, 16384
+
+
+@dataclass(eq=False)
+class Elementwise(Step):
+    @staticmethod
+    def in_memory_order(target: Target, out: View, value: expr.Expr) -> "Elementwise":
+        """With its axes sorted so that it writes from start to end."""
+        order = out.memory_order
+        return Elementwise(target, out.transposed(order), expr.readdress(value, lambda view: view.transposed(order)))
+
+    @cached_property
+    def _by_units(self) -> tuple[View, expr.Expr, int]:
+        shape, axes = split_into_units(self.out.shape, SMALLEST_UNIT, LARGEST_UNIT)
+        value = expr.readdress(self.value, lambda view: self._spread_constant(view.reshaped(shape), axes))
+        return self.out.reshaped(shape), value, axes
+
+    def _spread_constant(self, view: View, axes: int) -> View:
+        """Write out a constant that repeats along short rows, so that whole vectors can run across them."""
+        inner = view.shape[axes:]
+        if view.buffer.data is None or view.span == 1 or any(view.strides[:axes]) or len(inner) < 2:
+            return view
+        if inner[-1] % self.target.lanes == 0 or inner[-1] > 4 * self.target.lanes or math.prod(inner) > LARGEST_UNIT:
+            return view
+        spread = View.constant(np.array(view.array()[(0,) * axes]))
+        return replace(spread.broadcast(view.shape), scale=view.scale, zero_point=view.zero_point)
+
+    @property
+    def units(self) -> int:
+        out, _, axes = self._by_units
+        return math.prod(out.shape[:axes])
+
+    def accesses(self) -> tuple[Access, list[Access]]:
+        out, value, axes = self._by_units
+        return Access(out, axes), [Access(view, axes) for view in expr.views(value)]
+
+    def emit(self, frame: Frame) -> None:
+        out, value, axes = self._by_units
+        unroll = 4 if out.dtype.itemsize == 1 or len(expr.nodes(value)) <= 4 else 1
+        for unit in frame.code.loop(frame.first_unit, frame.end_unit):
+            for _, cursor, spans in Cursor.at_row(frame, [out, *expr.views(value)], axes, unit).all_vectors(unroll):
+                cursor.store(out, value, [([span], None) for span in spans])

@@ -1,0 +1,1 @@
+"""The order of the calls to the kernels, their threads, and their memory."""

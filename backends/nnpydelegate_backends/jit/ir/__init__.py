@@ -1,0 +1,1 @@
+"""Steps and expressions over strided views: plain data that prints, and knows nothing of LLVM."""

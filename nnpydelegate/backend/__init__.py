@@ -1,0 +1,27 @@
+"""All that a backend's author sees: the interface, the registry, per-op kernels, and the one way to compile."""
+
+from nnpydelegate.backend.context import Cache, Context, NoCache, UnsharedWeights, WeightStore
+from nnpydelegate.backend.executable import Executable, compile_model
+from nnpydelegate.backend.interface import Backend, Unsupported, check_operation
+from nnpydelegate.backend.kernels import Kernel, KernelBackend
+from nnpydelegate.backend.running import Bindable, Call, NativeCall, Run, StepTime
+
+__all__ = [
+    "Backend",
+    "Bindable",
+    "Cache",
+    "Call",
+    "Context",
+    "Executable",
+    "Kernel",
+    "KernelBackend",
+    "NativeCall",
+    "NoCache",
+    "Run",
+    "StepTime",
+    "UnsharedWeights",
+    "Unsupported",
+    "WeightStore",
+    "check_operation",
+    "compile_model",
+]

@@ -1,0 +1,60 @@
+"""The one way to compile a model, and what it gives."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnpydelegate.backend.context import Context
+from nnpydelegate.backend.interface import Backend
+from nnpydelegate.backend.kernels import KernelList
+from nnpydelegate.backend.running import Bindable, Call, Run, StepTime
+from nnpydelegate.nnapi import Array, Model
+from nnpydelegate.nnapi.errors import require
+
+
+class Executable:
+    """A backend's `run`, whatever it offers, behind one interface. It is closed at the latest when it is collected."""
+
+    def __init__(self, run: Run, model: Model) -> None:
+        self.run, self.model = run, model
+        self._evaluating = threading.Lock()
+        self._closer = weakref.finalize(self, close) if (close := getattr(run, "close", None)) else None
+        if self._closer:
+            self._closer.atexit = False  # a daemon thread may still be running it
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Call:
+        """The call is valid while this object is."""
+        if isinstance(self.run, Bindable):
+            return self.run.bind(inputs, outputs)
+        return functools.partial(self.run, inputs, outputs)
+
+    def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run into new arrays. Threads take turns, since a `run` may have scratch memory of its own."""
+        if isinstance(self.run, KernelList):  # it keeps nothing, and needs no shapes beforehand
+            return self.run.evaluate(inputs)
+        known = all(output.has_known_shape for output in self.model.outputs)
+        require(known, "this backend needs the shape of every output to be declared")
+        results = [np.zeros(output.shape, output.dtype) for output in self.model.outputs]
+        with self._evaluating:
+            self.run(inputs, results)
+        return results
+
+    def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[StepTime]:
+        """Run once, and give the time of each step. Without a `profile` in the backend, nothing runs."""
+        profile = getattr(self.run, "profile", None)
+        return profile(inputs, outputs) if profile else ()
+
+    def close(self) -> None:
+        """The backend's `close` is called once, however often this is."""
+        if self._closer:
+            self._closer()
+
+
+def compile_model(backend: Backend, model: Model, context: Context) -> Executable:
+    run = backend.compile(model, context)
+    if not callable(run):
+        raise TypeError(f"compile returned {type(run).__name__}, not a function run(inputs, outputs)")
+    return Executable(run, model)

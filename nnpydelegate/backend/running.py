@@ -1,0 +1,48 @@
+"""What `compile` returns: a function, which may offer more."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from nnpydelegate.nnapi import Array
+
+Run = Callable[[Sequence[Array], Sequence[Array]], None]
+Call = Callable[[], object]
+
+_NativeFunction = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+
+
+@runtime_checkable
+class Bindable(Protocol):
+    """A `run` may also offer this. The core binds again whenever a buffer moves."""
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Call: ...
+
+
+class NativeCall:
+    """A result of `bind` that the interpreter calls without entering Python: `int function(void *argument)`.
+
+    The function returns 0, or a status that `explain` turns into an exception. `keeps` lives as long as the call.
+    """
+
+    def __init__(
+        self,
+        function: int,
+        argument: int,
+        keeps: object = None,
+        explain: Callable[[int], Exception] = lambda status: RuntimeError(f"its native code gave status {status}"),
+    ) -> None:
+        self.function, self.argument, self.keeps, self.explain = function, argument, keeps, explain
+        self._callable = _NativeFunction(function)
+
+    def __call__(self) -> None:
+        if status := self._callable(self.argument):
+            raise self.explain(status)
+
+
+class StepTime(NamedTuple):
+    """A `run` may offer `profile(inputs, outputs)`, which runs once and returns one of these for each of its steps."""
+
+    name: str
+    operations: tuple[int, ...]  # the positions in `model.operations` of what the step computes
+    seconds: float

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, reason codes, and the handling of signals."""

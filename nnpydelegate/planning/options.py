@@ -1,0 +1,205 @@
+"""The options that `wrap`, `Delegate`, `analyze` and `verify` share."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from nnpydelegate.backend import Backend, Context
+from nnpydelegate.backend.registry import create_backend
+from nnpydelegate.base.errors import UsageError
+from nnpydelegate.nnapi.levels import EXTENDED, LEVELS, level_name, not_a_level
+from nnpydelegate.store import Store
+from nnpydelegate.tflite.graph import Graph, Node
+from nnpydelegate.tflite.options import OP_NAMES
+
+DEFAULT_BACKEND = "jit"
+MOST_THREADS = 1024
+
+Selector = str | tuple[int, int]  # an op's name, or a subgraph and a node index
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: tuple[Backend, ...]
+    feature_level: int = EXTENDED
+    exclude: frozenset[Selector] = frozenset()
+    pin: Mapping[Selector, Backend] = field(default_factory=dict)
+    max_partitions: int | None = None
+    min_partition_nodes: int = 1
+    allow_fp16: bool = False
+    num_threads: int | None = None
+    cache_dir: Path | None = None
+    strict: bool = False
+    require_full: bool = False
+    background: bool = False
+    automatic: bool = False  # no backend was named, so the default one must earn its place
+
+    @classmethod
+    def create(cls, **given: Any) -> Options:
+        """Validate what a user passed. `None` stands for any option's default."""
+        known = [option.name for option in fields(cls) if option.name != "automatic"]
+        for name in given:
+            if name not in known:
+                raise UsageError(f"unknown option {name!r}{_suggest(name, known)}; the options are {', '.join(known)}")
+        given = {name: value for name, value in given.items() if value is not None}
+
+        automatic = "backends" not in given
+        named: dict[str, Backend] = {}
+        backends = [_backend(entry, named) for entry in _as_list(given.get("backends", DEFAULT_BACKEND))]
+        return cls(
+            backends=tuple({id(backend): backend for backend in backends}.values()),
+            feature_level=_level(given.get("feature_level", EXTENDED)),
+            exclude=frozenset(_selector("exclude", entry) for entry in _as_list(given.get("exclude", ()))),
+            # A pin is always honoured, so it never shares the instance that is on trial.
+            pin=_pins(given.get("pin", {}), {} if automatic else named),
+            max_partitions=_count(given, "max_partitions", least=0),
+            min_partition_nodes=_count(given, "min_partition_nodes", least=0) or 1,
+            allow_fp16=_flag(given, "allow_fp16"),
+            num_threads=_count(given, "num_threads", least=1, most=MOST_THREADS),
+            cache_dir=_folder(given.get("cache_dir")),
+            strict=_flag(given, "strict"),
+            require_full=_flag(given, "require_full"),
+            background=_flag(given, "background"),
+            automatic=automatic,
+        )
+
+    def check_against(self, graphs: Sequence[Graph]) -> None:
+        """Raise if `exclude` or `pin` names an op that does not exist or a node that the model lacks."""
+        sizes = {graph.index: len(graph.nodes) for graph in graphs}
+        ops = {*OP_NAMES, *(node.op for graph in graphs for node in graph.nodes)}
+        for option, selectors in (("exclude", self.exclude), ("pin", self.pin)):
+            for selector in selectors:
+                if isinstance(selector, str):
+                    if selector not in ops:
+                        problem = f"{selector!r} is neither a TFLite op nor a custom op of this model"
+                        raise UsageError(f"{option}: {problem}{_suggest(selector, ops)}")
+                    continue
+                subgraph, index = selector
+                if subgraph not in sizes:
+                    raise UsageError(f"{option}: the model has no subgraph {subgraph}")
+                if index >= sizes[subgraph]:
+                    raise UsageError(f"{option}: no node {index}; subgraph {subgraph} has {sizes[subgraph]} nodes")
+
+    def context(self, interpreter_threads: int, fixed_point_uint8: bool) -> Context:
+        """What backends compile with, before `store` has given it a cache."""
+        threads = self.num_threads or interpreter_threads
+        return Context(num_threads=threads, allow_fp16=self.allow_fp16, fixed_point_uint8=fixed_point_uint8)
+
+    @property
+    def store(self) -> Store:
+        return Store(self.cache_dir)
+
+    def for_model(self, graphs: Sequence[Graph]) -> Options:
+        """The options that hold for these graphs."""
+        return self
+
+    @property
+    def all_backends(self) -> tuple[Backend, ...]:
+        return *self.backends, *self.pin.values()
+
+    def excludes(self, graph: Graph, node: Node) -> bool:
+        return node.op in self.exclude or (graph.index, node.index) in self.exclude
+
+    def candidates(self, graph: Graph, node: Node) -> tuple[Backend, ...]:
+        """The backends to ask about a node, in order. A pin by index beats one by op."""
+        for selector in ((graph.index, node.index), node.op):
+            if selector in self.pin:
+                return (self.pin[selector],)
+        return self.backends
+
+    def level_for(self, backend: Backend) -> int:
+        return min(self.feature_level, backend.feature_level)
+
+
+def _suggest(word: str, choices: Iterable[str]) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[matches[0]]!r}?)" if matches else ""
+
+
+def _as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _is_index(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool | Enum) and int(value) >= 0
+
+
+def _backend(entry: object, named: dict[str, Backend]) -> Backend:
+    """`named` holds the backends met so far, so that one name means one instance."""
+    if isinstance(entry, str):
+        if entry not in named:
+            named[entry] = _backend(create_backend(entry), named)
+        return named[entry]
+    if not isinstance(entry, Backend):
+        raise UsageError(f"a backend is a name or an instance of Backend, not {entry!r}")
+    if not isinstance(getattr(entry, "name", None), str):
+        raise UsageError(f"the backend class {type(entry).__name__} needs a `name`")
+    if entry.feature_level not in LEVELS:
+        raise UsageError(f"backend {entry.name!r}: {not_a_level(entry.feature_level)}")
+    named.setdefault(entry.name, entry)
+    return entry
+
+
+def _level(value: object) -> int:
+    for level in LEVELS:
+        if str(value).upper() in (str(level), level_name(level)):
+            return level
+    raise UsageError(not_a_level(value))
+
+
+def _selector(option: str, entry: Any) -> Selector:
+    if isinstance(entry, str):
+        address = re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9]{1,18})", entry)
+        return (int(address[1] or 0), int(address[2])) if address else entry
+    if _is_index(entry):
+        return 0, int(entry)
+    if isinstance(entry, tuple | list) and len(entry) == 2 and all(map(_is_index, entry)):
+        return int(entry[0]), int(entry[1])
+    raise UsageError(f"{option} takes op names, node indexes and (subgraph, index) pairs, not {entry!r}")
+
+
+def _pins(value: object, named: dict[str, Backend]) -> dict[Selector, Backend]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"pin maps op names or node indexes to backends, as in {{'ADD': 'jit'}}, not {value!r}")
+    return {_selector("pin", key): _backend(entry, named) for key, entry in value.items()}
+
+
+def _count(given: Mapping[str, Any], name: str, least: int, most: float = math.inf) -> int | None:
+    if name not in given:
+        return None
+    if not _is_index(given[name]) or given[name] < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {given[name]!r}")
+    if given[name] > most:
+        raise UsageError(f"{name} must be at most {most}, not {given[name]!r}")
+    return int(given[name])
+
+
+def _flag(given: Mapping[str, Any], name: str) -> bool:
+    value = given.get(name, False)
+    if value not in (True, False):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _folder(value: object) -> Path | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"cache_dir must be a path, not {value!r}")
+    try:
+        folder = Path(value).expanduser().absolute()  # now: a resize may compile after a change of directory
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(f"cache_dir {value!r} cannot be used: {error}") from None
+    if "\0" in str(folder):
+        raise UsageError(f"cache_dir must be a path, not {value!r}")
+    return folder
