@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import logging
 import math
 import os
 import re
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nnpydelegate.backend import Backend, Context
-from nnpydelegate.backend.registry import create_backend
+from nnpydelegate.backend.registry import create_backend, list_backends
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.nnapi.levels import EXTENDED, LEVELS, level_name, not_a_level
 from nnpydelegate.store import Store
@@ -22,7 +23,10 @@ from nnpydelegate.tflite.graph import Graph, Node
 from nnpydelegate.tflite.options import OP_NAMES
 
 DEFAULT_BACKEND = "jit"
+FASTEST = "fastest"
 MOST_THREADS = 1024
+
+_log = logging.getLogger("nnpydelegate")
 
 Selector = str | tuple[int, int]  # an op's name, or a subgraph and a node index
 
@@ -42,19 +46,24 @@ class Options:
     require_full: bool = False
     background: bool = False
     automatic: bool = False  # no backend was named, so the default one must earn its place
+    fastest: bool = False  # `backends` holds all that are usable here, and the automatic choice is among them
 
     @classmethod
     def create(cls, **given: Any) -> Options:
         """Validate what a user passed. `None` stands for any option's default."""
-        known = [option.name for option in fields(cls) if option.name != "automatic"]
+        known = [option.name for option in fields(cls) if option.name not in ("automatic", "fastest")]
         for name in given:
             if name not in known:
                 raise UsageError(f"unknown option {name!r}{_suggest(name, known)}; the options are {', '.join(known)}")
         given = {name: value for name, value in given.items() if value is not None}
 
-        automatic = "backends" not in given
+        entries = _as_list(given.get("backends", DEFAULT_BACKEND))
+        fastest = FASTEST in entries
+        if fastest and len(entries) > 1:
+            raise UsageError(f"backends={FASTEST!r} stands for all backends, so it cannot be listed with others")
+        automatic = fastest or "backends" not in given
         named: dict[str, Backend] = {}
-        backends = [_backend(entry, named) for entry in _as_list(given.get("backends", DEFAULT_BACKEND))]
+        backends = _usable_backends() if fastest else [_backend(entry, named) for entry in entries]
         return cls(
             backends=tuple({id(backend): backend for backend in backends}.values()),
             feature_level=_level(given.get("feature_level", EXTENDED)),
@@ -70,6 +79,7 @@ class Options:
             require_full=_flag(given, "require_full"),
             background=_flag(given, "background"),
             automatic=automatic,
+            fastest=fastest,
         )
 
     def check_against(self, graphs: Sequence[Graph]) -> None:
@@ -150,6 +160,17 @@ def _backend(entry: object, named: dict[str, Backend]) -> Backend:
     return entry
 
 
+def _usable_backends() -> list[Backend]:
+    """The default one comes first."""
+    usable = []
+    for name in sorted(list_backends(), key=lambda name: name != DEFAULT_BACKEND):
+        try:
+            usable.append(create_backend(name))
+        except UsageError as error:
+            _log.info("%s", error)
+    return usable
+
+
 def _level(value: object) -> int:
     for level in LEVELS:
         if str(value).upper() in (str(level), level_name(level)):
@@ -194,7 +215,7 @@ def _flag(given: Mapping[str, Any], name: str) -> bool:
 def _folder(value: object) -> Path | None:
     if value is None:
         return None
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike) or value == "":  # to `Path`, that is the current folder
         raise UsageError(f"cache_dir must be a path, not {value!r}")
     try:
         folder = Path(value).expanduser().absolute()  # now: a resize may compile after a change of directory
