@@ -33,11 +33,7 @@ class Facts:
 
 
 def facts_of(graph: Graph) -> Facts:
-    """They are kept on the graph itself. A weak table would run a callback when it dies, which can swallow Ctrl-C."""
-    if "_facts" not in vars(graph):
-        vars(graph)["_facts"] = Facts(graph)
-    facts: Facts = vars(graph)["_facts"]
-    return facts
+    return graph.derive(Facts)
 
 
 def inputs_of(node: Node) -> list[Tensor]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.tflite.graph import (
+    BlockQuantization,
     Graph,
     ModelFile,
     Node,
@@ -82,6 +83,16 @@ class ModelBuilder:
             data = data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
         tensor = self.tensor(data.shape, data.dtype, scale, zero_point, dimension=dimension)
         tensor.data = data.astype(data.dtype.newbyteorder("="), copy=False)
+        return tensor
+
+    def int4_constant(self, array: ArrayLike, scale: ArrayLike) -> Tensor:
+        """A constant of integers from -8 to 7. A matrix of scales quantizes each row in that many blocks."""
+        values, scales = np.asarray(array, np.int8), np.asarray(scale)
+        tensor = self.tensor(values.shape, TensorType.INT4, None if scales.ndim == 2 else scales)
+        if scales.ndim == 2:
+            tensor.blocks = BlockQuantization(scales.astype(np.float16), values.shape[1] // scales.shape[1])
+        nibbles = np.append(values, np.zeros(values.size % 2, np.int8)).view(np.uint8) & 15
+        tensor.data = nibbles[::2] | nibbles[1::2] << 4
         return tensor
 
     def sparse_constant(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
 from typing import Any
 
@@ -14,7 +15,7 @@ _FORMATS = {code: struct.Struct(f"<{code}") for code in "?bBHiIQf"}
 
 
 class Flatbuffer:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
         self.vtables: dict[int, tuple[int, ...]] = {}
         # Tables may share their contents, so a small file could describe endless work. This keeps reading linear.

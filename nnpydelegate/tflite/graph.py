@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 
 class TensorType(IntEnum):
@@ -51,6 +53,14 @@ class Quantization:
 
 
 @dataclass(frozen=True, eq=False)
+class BlockQuantization:
+    """Symmetric quantization of a constant matrix, in which each run of `size` values along a row shares a scale."""
+
+    scales: NDArray[Any]  # float16 or float32, [rows, columns / size]
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
 class SparseDimension:
     """Dense, of `dense_size`, when `segments` is None; otherwise compressed rows."""
 
@@ -78,6 +88,18 @@ class Tensor:
     sparsity: Sparsity | None = None
     is_variable: bool = False
     shape_signature: tuple[int, ...] | None = None  # -1 where the model declares an axis resizable
+    blocks: BlockQuantization | None = None  # in place of `quantization`
+
+    def quantize_in_blocks(self, scales: Tensor | None, size: int, has_zero_points: bool) -> None:
+        """For readers, once the tensor of scales is read. What `blocks` cannot describe gets the type UNKNOWN."""
+        values = None if scales is None or scales.sparsity else scales.data
+        is_matrix = self.type is TensorType.INT4 and self.data is not None and len(self.shape) == 2
+        rows, columns = self.shape if is_matrix else (0, 0)
+        divides = columns > 0 and size > 0 and size % 2 == 0 and columns % size == 0 and not has_zero_points
+        if divides and values is not None and values.dtype.kind == "f" and values.size * size == rows * columns:
+            self.blocks = BlockQuantization(values.reshape(rows, columns // size), size)
+        else:
+            self.type = TensorType.UNKNOWN
 
 
 @dataclass(eq=False)
@@ -91,6 +113,8 @@ class Node:
     is_custom: bool = False
     custom_options: bytes = b""
     intermediates: tuple[Tensor, ...] = ()
+    # The graphs that it calls, in the order of its options: see `options.link_subgraphs`.
+    subgraphs: tuple[Graph, ...] = field(default=(), repr=False)
 
 
 @dataclass(eq=False)
@@ -103,6 +127,45 @@ class Graph:
     outputs: tuple[Tensor, ...]
     index: int = 0
     name: str = ""
+    _derived: dict[Callable[[Graph], Any], Any] = field(default_factory=dict, init=False, repr=False)
+
+    def derive(self, analysis: Callable[[Graph], T]) -> T:
+        """`analysis(self)`, worked out once. A weak table would run callbacks, which can swallow Ctrl-C."""
+        if analysis not in self._derived:
+            self._derived.setdefault(analysis, analysis(self))
+        result: T = self._derived[analysis]
+        return result
+
+
+def downstream(
+    nodes: Iterable[Node],
+    tensors: Iterable[Tensor] = (),
+    *,
+    starts: Callable[[Node], bool] = lambda node: False,
+    needs_all: bool = False,
+) -> Iterator[Node]:
+    """In order, the nodes for which `starts` holds, and those computed from them or from `tensors`.
+
+    One input from there is enough, unless `needs_all` asks that every input is from there or is a constant.
+    """
+    reached = set(tensors)
+    for node in nodes:
+        found = [tensor in reached for tensor in node.inputs if tensor and (tensor.data is None or tensor in reached)]
+        if starts(node) or (any(found) and (not needs_all or all(found))):
+            reached.update(node.outputs)
+            yield node
+
+
+def callees(nodes: Iterable[Node]) -> list[Graph]:
+    """Every subgraph that these nodes call, directly or not."""
+    found = list(dict.fromkeys(graph for node in nodes for graph in node.subgraphs))
+    seen = set(found)
+    for graph in found:  # grows while it is read
+        for callee in (callee for node in graph.nodes for callee in node.subgraphs):
+            if callee not in seen:
+                seen.add(callee)
+                found.append(callee)
+    return found
 
 
 def outside_inputs(nodes: Sequence[Node]) -> tuple[Tensor, ...]:

@@ -1,7 +1,7 @@
 """Operator names, and one description of each operator's options for both readers and the writer."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from nnpydelegate.tflite.flatbuffer import Table
-from nnpydelegate.tflite.graph import Node, TensorType
+from nnpydelegate.tflite.graph import Graph, Node, TensorType
 
 _NAMES: dict[int, str] = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _CODES = {name: code for code, name in _NAMES.items()}
@@ -42,7 +42,7 @@ def type_from_c(value: int) -> TensorType:
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class OptionKind:
     """How one option is stored: `struct` formats in the file and in the runtime's C struct."""
 
     in_file: str
@@ -51,39 +51,42 @@ class Kind:
     from_struct: Callable[[Any], Any] = lambda value: value
 
 
-INT = Kind("i", "i", 0)
-FACTOR = Kind("i", "i", 1)
-FLOAT = Kind("f", "f", 0.0)
-FLAG = Kind("?", "?", False)
-FLAG_ON = Kind("?", "?", True)
-ENUM = Kind("b", "i", 0)
-MODE = Kind("b", "i", 0, lambda value: value - 1)  # the C enums of padding start with an extra "unknown"
-TYPE = Kind("b", "i", 0, lambda value: int(type_from_c(value)))
-INDEX_TYPE = Kind("b", "i", int(TensorType.INT32), TYPE.from_struct)
-DIMS = Kind("", "9i", ())  # eight values, then how many of them count
-TEXT = Kind("", "P", "")
+INT = OptionKind("i", "i", 0)
+FACTOR = OptionKind("i", "i", 1)
+FLOAT = OptionKind("f", "f", 0.0)
+FLAG = OptionKind("?", "?", False)
+FLAG_ON = OptionKind("?", "?", True)
+ENUM = OptionKind("b", "i", 0)
+MODE = OptionKind("b", "i", 0, lambda value: value - 1)  # the C enums of padding start with an extra "unknown"
+TYPE = OptionKind("b", "i", 0, lambda value: int(type_from_c(value)))
+INDEX_TYPE = OptionKind("b", "i", int(TensorType.INT32), TYPE.from_struct)
+DIMS = OptionKind("", "9i", ())  # eight values, then how many of them count
+TEXT = OptionKind("", "P", "")
+BLOB = OptionKind("", "PN", b"")  # an address, then a size
 
 
 class Field(NamedTuple):
     slot: int  # its number in the flatbuffer table
-    kind: Kind
+    kind: OptionKind
 
 
-class Layout:
+class OptionsLayout:
     """An options table's name in the schema, and its fields in the order of the C struct."""
 
-    def __init__(self, table: str, **fields: tuple[int, Kind]) -> None:
+    def __init__(self, table: str, **fields: tuple[int, OptionKind]) -> None:
         self.table = table
-        self.union_type: int = getattr(schema.BuiltinOptions, table)
+        self.is_in_second_union = not hasattr(schema.BuiltinOptions, table)  # the first one is full
+        union = schema.BuiltinOptions2 if self.is_in_second_union else schema.BuiltinOptions
+        self.union_type: int = getattr(union, table)
         self.fields = {name: Field(*field) for name, field in fields.items()}
         self.struct = struct.Struct("".join(field.kind.in_struct for field in self.fields.values()))
 
 
 _WINDOW = {"padding": (0, MODE), "stride_w": (1, INT), "stride_h": (2, INT)}
 _CELL = {"activation": (0, ENUM), "cell_clip": (1, FLOAT), "proj_clip": (2, FLOAT)}
-_POOL = Layout("Pool2DOptions", **_WINDOW, filter_width=(3, INT), filter_height=(4, INT), activation=(5, ENUM))
-_REDUCER = Layout("ReducerOptions", keep_dims=(0, FLAG))
-_CONV_3D = Layout(
+_POOL = OptionsLayout("Pool2DOptions", **_WINDOW, filter_width=(3, INT), filter_height=(4, INT), activation=(5, ENUM))
+_REDUCER = OptionsLayout("ReducerOptions", keep_dims=(0, FLAG))
+_CONV_3D = OptionsLayout(
     "Conv3DOptions",
     padding=(0, MODE),
     stride_w=(2, INT),
@@ -98,38 +101,38 @@ _CONV_3D = Layout(
 # `quantized_bias_type` is left out of the convolutions and FULLY_CONNECTED: tflite-runtime 2.14's structs end
 # before it, and the bias tensor has a type of its own.
 LAYOUTS = {
-    "ADD": Layout("AddOptions", activation=(0, ENUM), pot_scale_int16=(1, FLAG_ON)),
-    "ARG_MAX": Layout("ArgMaxOptions", output_type=(0, TYPE)),
-    "ARG_MIN": Layout("ArgMinOptions", output_type=(0, TYPE)),
+    "ADD": OptionsLayout("AddOptions", activation=(0, ENUM), pot_scale_int16=(1, FLAG_ON)),
+    "ARG_MAX": OptionsLayout("ArgMaxOptions", output_type=(0, TYPE)),
+    "ARG_MIN": OptionsLayout("ArgMinOptions", output_type=(0, TYPE)),
     "AVERAGE_POOL_2D": _POOL,
-    "BATCH_MATMUL": Layout(
+    "BATCH_MATMUL": OptionsLayout(
         "BatchMatMulOptions", adj_x=(0, FLAG), adj_y=(1, FLAG), asymmetric_quantize_inputs=(2, FLAG)
     ),
-    "BIDIRECTIONAL_SEQUENCE_LSTM": Layout(
+    "BIDIRECTIONAL_SEQUENCE_LSTM": OptionsLayout(
         "BidirectionalSequenceLSTMOptions",
         **_CELL,
         merge_outputs=(3, FLAG),
         time_major=(4, FLAG_ON),
         asymmetric_quantize_inputs=(5, FLAG),
     ),
-    "BIDIRECTIONAL_SEQUENCE_RNN": Layout(
+    "BIDIRECTIONAL_SEQUENCE_RNN": OptionsLayout(
         "BidirectionalSequenceRNNOptions",
         time_major=(0, FLAG),
         activation=(1, ENUM),
         merge_outputs=(2, FLAG),
         asymmetric_quantize_inputs=(3, FLAG),
     ),
-    "CALL_ONCE": Layout("CallOnceOptions", init_subgraph_index=(0, INT)),
-    "CAST": Layout("CastOptions", in_data_type=(0, TYPE), out_data_type=(1, TYPE)),
-    "CONCATENATION": Layout("ConcatenationOptions", axis=(0, INT), activation=(1, ENUM)),
-    "CONV_2D": Layout(
+    "CALL_ONCE": OptionsLayout("CallOnceOptions", init_subgraph_index=(0, INT)),
+    "CAST": OptionsLayout("CastOptions", in_data_type=(0, TYPE), out_data_type=(1, TYPE)),
+    "CONCATENATION": OptionsLayout("ConcatenationOptions", axis=(0, INT), activation=(1, ENUM)),
+    "CONV_2D": OptionsLayout(
         "Conv2DOptions", **_WINDOW, activation=(3, ENUM), dilation_w_factor=(4, FACTOR), dilation_h_factor=(5, FACTOR)
     ),
     "CONV_3D": _CONV_3D,
     "CONV_3D_TRANSPOSE": _CONV_3D,
-    "CUMSUM": Layout("CumsumOptions", exclusive=(0, FLAG), reverse=(1, FLAG)),
-    "DEPTH_TO_SPACE": Layout("DepthToSpaceOptions", block_size=(0, INT)),
-    "DEPTHWISE_CONV_2D": Layout(
+    "CUMSUM": OptionsLayout("CumsumOptions", exclusive=(0, FLAG), reverse=(1, FLAG)),
+    "DEPTH_TO_SPACE": OptionsLayout("DepthToSpaceOptions", block_size=(0, INT)),
+    "DEPTHWISE_CONV_2D": OptionsLayout(
         "DepthwiseConv2DOptions",
         **_WINDOW,
         depth_multiplier=(3, INT),
@@ -137,55 +140,66 @@ LAYOUTS = {
         dilation_w_factor=(5, FACTOR),
         dilation_h_factor=(6, FACTOR),
     ),
-    "DIV": Layout("DivOptions", activation=(0, ENUM)),
-    "EMBEDDING_LOOKUP_SPARSE": Layout("EmbeddingLookupSparseOptions", combiner=(0, ENUM)),
-    "FAKE_QUANT": Layout("FakeQuantOptions", min=(0, FLOAT), max=(1, FLOAT), num_bits=(2, INT), narrow_range=(3, FLAG)),
-    "FULLY_CONNECTED": Layout(
+    "DIV": OptionsLayout("DivOptions", activation=(0, ENUM)),
+    "EMBEDDING_LOOKUP_SPARSE": OptionsLayout("EmbeddingLookupSparseOptions", combiner=(0, ENUM)),
+    "FAKE_QUANT": OptionsLayout(
+        "FakeQuantOptions", min=(0, FLOAT), max=(1, FLOAT), num_bits=(2, INT), narrow_range=(3, FLAG)
+    ),
+    "FULLY_CONNECTED": OptionsLayout(
         "FullyConnectedOptions",
         activation=(0, ENUM),
         weights_format=(1, ENUM),
         keep_num_dims=(2, FLAG),
         asymmetric_quantize_inputs=(3, FLAG),
     ),
-    "GATHER": Layout("GatherOptions", axis=(0, INT), batch_dims=(1, INT)),
-    "GELU": Layout("GeluOptions", approximate=(0, FLAG)),
-    "HASHTABLE": Layout("HashtableOptions", table_id=(0, INT), key_dtype=(1, TYPE), value_dtype=(2, TYPE)),
-    "IF": Layout("IfOptions", then_subgraph_index=(0, INT), else_subgraph_index=(1, INT)),
-    "L2_NORMALIZATION": Layout("L2NormOptions", activation=(0, ENUM)),
+    "GATHER": OptionsLayout("GatherOptions", axis=(0, INT), batch_dims=(1, INT)),
+    "GELU": OptionsLayout("GeluOptions", approximate=(0, FLAG)),
+    "HASHTABLE": OptionsLayout("HashtableOptions", table_id=(0, INT), key_dtype=(1, TYPE), value_dtype=(2, TYPE)),
+    "IF": OptionsLayout("IfOptions", then_subgraph_index=(0, INT), else_subgraph_index=(1, INT)),
+    "L2_NORMALIZATION": OptionsLayout("L2NormOptions", activation=(0, ENUM)),
     "L2_POOL_2D": _POOL,
-    "LEAKY_RELU": Layout("LeakyReluOptions", alpha=(0, FLOAT)),
-    "LOCAL_RESPONSE_NORMALIZATION": Layout(
+    "LEAKY_RELU": OptionsLayout("LeakyReluOptions", alpha=(0, FLOAT)),
+    "LOCAL_RESPONSE_NORMALIZATION": OptionsLayout(
         "LocalResponseNormalizationOptions", radius=(0, INT), bias=(1, FLOAT), alpha=(2, FLOAT), beta=(3, FLOAT)
     ),
-    "LSH_PROJECTION": Layout("LSHProjectionOptions", type=(0, ENUM)),
-    "LSTM": Layout("LSTMOptions", **_CELL, kernel_type=(3, ENUM), asymmetric_quantize_inputs=(4, FLAG)),
+    "LSH_PROJECTION": OptionsLayout("LSHProjectionOptions", type=(0, ENUM)),
+    "LSTM": OptionsLayout("LSTMOptions", **_CELL, kernel_type=(3, ENUM), asymmetric_quantize_inputs=(4, FLAG)),
     "MAX_POOL_2D": _POOL,
     "MEAN": _REDUCER,
-    "MIRROR_PAD": Layout("MirrorPadOptions", mode=(0, MODE)),
-    "MUL": Layout("MulOptions", activation=(0, ENUM)),
-    "ONE_HOT": Layout("OneHotOptions", axis=(0, INT)),
-    "PACK": Layout("PackOptions", values_count=(0, INT), axis=(1, INT)),
+    "MIRROR_PAD": OptionsLayout("MirrorPadOptions", mode=(0, MODE)),
+    "MUL": OptionsLayout("MulOptions", activation=(0, ENUM)),
+    "ONE_HOT": OptionsLayout("OneHotOptions", axis=(0, INT)),
+    "PACK": OptionsLayout("PackOptions", values_count=(0, INT), axis=(1, INT)),
     "REDUCE_ALL": _REDUCER,
     "REDUCE_ANY": _REDUCER,
     "REDUCE_MAX": _REDUCER,
     "REDUCE_MIN": _REDUCER,
     "REDUCE_PROD": _REDUCER,
-    "RESHAPE": Layout("ReshapeOptions", new_shape=(0, DIMS)),
-    "RESIZE_BILINEAR": Layout("ResizeBilinearOptions", align_corners=(2, FLAG), half_pixel_centers=(3, FLAG)),
-    "RESIZE_NEAREST_NEIGHBOR": Layout(
+    "RESHAPE": OptionsLayout("ReshapeOptions", new_shape=(0, DIMS)),
+    "RESIZE_BILINEAR": OptionsLayout("ResizeBilinearOptions", align_corners=(2, FLAG), half_pixel_centers=(3, FLAG)),
+    "RESIZE_NEAREST_NEIGHBOR": OptionsLayout(
         "ResizeNearestNeighborOptions", align_corners=(0, FLAG), half_pixel_centers=(1, FLAG)
     ),
-    "REVERSE_SEQUENCE": Layout("ReverseSequenceOptions", seq_dim=(0, INT), batch_dim=(1, INT)),
-    "RNN": Layout("RNNOptions", activation=(0, ENUM), asymmetric_quantize_inputs=(1, FLAG)),
-    "SHAPE": Layout("ShapeOptions", out_type=(0, TYPE)),
-    "SKIP_GRAM": Layout("SkipGramOptions", ngram_size=(0, INT), max_skip_size=(1, INT), include_all_ngrams=(2, FLAG)),
-    "SOFTMAX": Layout("SoftmaxOptions", beta=(0, FLOAT)),
-    "SPACE_TO_DEPTH": Layout("SpaceToDepthOptions", block_size=(0, INT)),
-    "SPARSE_TO_DENSE": Layout("SparseToDenseOptions", validate_indices=(0, FLAG)),
-    "SPLIT": Layout("SplitOptions", num_splits=(0, INT)),
-    "SPLIT_V": Layout("SplitVOptions", num_splits=(0, INT)),
-    "SQUEEZE": Layout("SqueezeOptions", squeeze_dims=(0, DIMS)),
-    "STRIDED_SLICE": Layout(
+    "REVERSE_SEQUENCE": OptionsLayout("ReverseSequenceOptions", seq_dim=(0, INT), batch_dim=(1, INT)),
+    "RNN": OptionsLayout("RNNOptions", activation=(0, ENUM), asymmetric_quantize_inputs=(1, FLAG)),
+    "SHAPE": OptionsLayout("ShapeOptions", out_type=(0, TYPE)),
+    "SKIP_GRAM": OptionsLayout(
+        "SkipGramOptions", ngram_size=(0, INT), max_skip_size=(1, INT), include_all_ngrams=(2, FLAG)
+    ),
+    "SOFTMAX": OptionsLayout("SoftmaxOptions", beta=(0, FLOAT)),
+    "SPACE_TO_DEPTH": OptionsLayout("SpaceToDepthOptions", block_size=(0, INT)),
+    "SPARSE_TO_DENSE": OptionsLayout("SparseToDenseOptions", validate_indices=(0, FLAG)),
+    "SPLIT": OptionsLayout("SplitOptions", num_splits=(0, INT)),
+    "SPLIT_V": OptionsLayout("SplitVOptions", num_splits=(0, INT)),
+    "SQUEEZE": OptionsLayout("SqueezeOptions", squeeze_dims=(0, DIMS)),
+    "STABLEHLO_COMPOSITE": OptionsLayout(
+        "StableHLOCompositeOptions",
+        name=(0, TEXT),
+        decomposition_subgraph_index=(1, INT),
+        composite_version=(4, INT),
+        composite_attributes=(2, BLOB),
+    ),
+    "STRIDED_SLICE": OptionsLayout(
         "StridedSliceOptions",
         begin_mask=(0, INT),
         end_mask=(1, INT),
@@ -194,24 +208,24 @@ LAYOUTS = {
         shrink_axis_mask=(4, INT),
         offset=(5, FLAG),
     ),
-    "SUB": Layout("SubOptions", activation=(0, ENUM), pot_scale_int16=(1, FLAG_ON)),
+    "SUB": OptionsLayout("SubOptions", activation=(0, ENUM), pot_scale_int16=(1, FLAG_ON)),
     "SUM": _REDUCER,
-    "SVDF": Layout("SVDFOptions", rank=(0, INT), activation=(1, ENUM), asymmetric_quantize_inputs=(2, FLAG)),
-    "TRANSPOSE_CONV": Layout("TransposeConvOptions", **_WINDOW, activation=(3, ENUM)),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Layout(
+    "SVDF": OptionsLayout("SVDFOptions", rank=(0, INT), activation=(1, ENUM), asymmetric_quantize_inputs=(2, FLAG)),
+    "TRANSPOSE_CONV": OptionsLayout("TransposeConvOptions", **_WINDOW, activation=(3, ENUM)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": OptionsLayout(
         "UnidirectionalSequenceLSTMOptions",
         **_CELL,
         time_major=(3, FLAG),
         asymmetric_quantize_inputs=(4, FLAG),
         diagonal_recurrent_tensors=(5, FLAG),
     ),
-    "UNIDIRECTIONAL_SEQUENCE_RNN": Layout(
+    "UNIDIRECTIONAL_SEQUENCE_RNN": OptionsLayout(
         "SequenceRNNOptions", time_major=(0, FLAG), activation=(1, ENUM), asymmetric_quantize_inputs=(2, FLAG)
     ),
-    "UNIQUE": Layout("UniqueOptions", idx_out_type=(0, INDEX_TYPE)),
-    "UNPACK": Layout("UnpackOptions", num=(0, INT), axis=(1, INT)),
-    "VAR_HANDLE": Layout("VarHandleOptions", container=(0, TEXT), shared_name=(1, TEXT)),
-    "WHILE": Layout("WhileOptions", cond_subgraph_index=(0, INT), body_subgraph_index=(1, INT)),
+    "UNIQUE": OptionsLayout("UniqueOptions", idx_out_type=(0, INDEX_TYPE)),
+    "UNPACK": OptionsLayout("UnpackOptions", num=(0, INT), axis=(1, INT)),
+    "VAR_HANDLE": OptionsLayout("VarHandleOptions", container=(0, TEXT), shared_name=(1, TEXT)),
+    "WHILE": OptionsLayout("WhileOptions", cond_subgraph_index=(0, INT), body_subgraph_index=(1, INT)),
 }
 
 # Up to RIGHT_SHIFT, only these have options that the table lacks. After it come StableHLO and whatever is newer.
@@ -224,27 +238,37 @@ _UNDESCRIBED = {
     "RANDOM_STANDARD_NORMAL",
     "RANDOM_UNIFORM",
 }
-_DESCRIBED = {name for code, name in _NAMES.items() if code <= _CODES["RIGHT_SHIFT"]} - _UNDESCRIBED
+_DESCRIBED = {name for code, name in _NAMES.items() if code <= _CODES["RIGHT_SHIFT"]} - _UNDESCRIBED | set(LAYOUTS)
 
 
 def is_described(node: Node) -> bool:
     """Whether the node holds all that its file said about it, so that writing it loses nothing."""
     tensors = (*node.inputs, *node.outputs)
     known_types = all(tensor is None or tensor.type is not TensorType.UNKNOWN for tensor in tensors)
-    return known_types and (node.is_custom or node.op in _DESCRIBED)
+    inner = (each for graph in node.subgraphs for each in graph.nodes)
+    return known_types and (node.is_custom or node.op in _DESCRIBED) and all(map(is_described, inner))
 
 
 def called_subgraphs(node: Node) -> list[int]:
-    """The subgraphs that a control-flow node runs."""
+    """The indexes of the subgraphs that a control-flow node or a composite runs."""
     return [value for name, value in vars(node.options).items() if name.endswith(SUBGRAPH_SUFFIX)]
 
 
+def link_subgraphs(graphs: Iterable[Graph]) -> None:
+    """Set `Node.subgraphs` throughout a model. A node that calls a graph which is not among these gets none."""
+    by_index = {graph.index: graph for graph in graphs}
+    for node in (node for graph in by_index.values() for node in graph.nodes):
+        called = called_subgraphs(node)
+        if all(index in by_index for index in called):
+            node.subgraphs = tuple(by_index[index] for index in called)
+
+
 def options_from_struct(
-    op: str, read: Callable[[int], bytes | None] | None, read_text: Callable[[int], bytes] = lambda address: b""
+    op: str, read: Callable[[int], bytes | None] | None, read_at: Callable[..., bytes] = lambda *where: b""
 ) -> SimpleNamespace:
     """Decode the runtime's C struct, of which `read(size)` gives the bytes. None stands for a NULL struct.
 
-    `read_text(address)` follows a pointer to a C string, which only VAR_HANDLE has.
+    `read_at(address)` follows a pointer to a C string, and `read_at(address, size)` one to so many bytes.
     """
     options = SimpleNamespace()
     if op not in LAYOUTS:
@@ -258,7 +282,10 @@ def options_from_struct(
             *dims, count = value, *values
             value = tuple(dims[:count])
         elif kind is TEXT:
-            value = read_text(value).decode(errors="replace") if value else ""
+            value = read_at(value).decode(errors="replace") if value else ""
+        elif kind is BLOB:
+            size = next(values)
+            value = read_at(value, size) if value else b""
         setattr(options, name, value)
     return options
 
@@ -273,6 +300,8 @@ def options_from_table(op: str, union_type: int, table: Table | None) -> SimpleN
             setattr(options, name, table.ints(slot))
         elif kind is TEXT:
             setattr(options, name, table.text(slot))
+        elif kind is BLOB:
+            setattr(options, name, table.blob(slot))
         else:
             setattr(options, name, table.scalar(slot, kind.in_file, kind.default))
     return options

@@ -1,10 +1,12 @@
 """Reading a .tflite file into graphs. Whatever is wrong with a file becomes a ModelError."""
 
 import graphlib
+import mmap
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +15,13 @@ from nnpydelegate.base.errors import ModelError, UsageError
 from nnpydelegate.tflite.flatbuffer import Flatbuffer, Table
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, Tensor
 from nnpydelegate.tflite.limits import MAX_NODES, MAX_SUBGRAPHS, MAX_TENSORS, check_limit
-from nnpydelegate.tflite.options import called_subgraphs, op_name, options_from_table
-from nnpydelegate.tflite.tensor_reader import read_tensor
+from nnpydelegate.tflite.options import LAYOUTS, called_subgraphs, link_subgraphs, op_name, options_from_table
+from nnpydelegate.tflite.tensor_reader import read_blocks, read_tensor
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
+_MAP_FROM = 1 << 24  # bytes; reading a smaller file costs little, and leaves its owner free to rewrite it
 
 # The fields of the schema's tables, in order.
 _Model = IntEnum("_Model", "VERSION CODES SUBGRAPHS DESCRIPTION BUFFERS OLD_METADATA METADATA SIGNATURES", start=0)
@@ -27,7 +30,8 @@ _Buffer = IntEnum("_Buffer", "DATA OFFSET SIZE", start=0)
 _Subgraph = IntEnum("_Subgraph", "TENSORS INPUTS OUTPUTS NODES NAME", start=0)
 _Node = IntEnum(
     "_Node",
-    "CODE INPUTS OUTPUTS OPTIONS_TYPE OPTIONS CUSTOM CUSTOM_FORMAT MUTATED INTERMEDIATES CUSTOM_OFFSET CUSTOM_SIZE",
+    "CODE INPUTS OUTPUTS OPTIONS_TYPE OPTIONS CUSTOM CUSTOM_FORMAT MUTATED INTERMEDIATES CUSTOM_OFFSET CUSTOM_SIZE "
+    "OPTIONS_2_TYPE OPTIONS_2",
     start=0,
 )
 _Signature = IntEnum("_Signature", "INPUTS OUTPUTS KEY TAG SUBGRAPH", start=0)
@@ -51,22 +55,36 @@ class _Operator(NamedTuple):
 
 
 def read_model(source: ModelSource) -> ModelFile:
-    """Constants are read-only views of the file's bytes."""
-    return load_model(source)[0]
+    """Constants are read-only views of the file's bytes. A large file is mapped, as the interpreter maps it."""
+    with _errors_named(source):
+        is_large = isinstance(source, str | os.PathLike) and os.stat(source).st_size >= _MAP_FROM
+        return _Reader(_map(source) if is_large else _load(source)).model()
 
 
 def load_model(source: ModelSource) -> tuple[ModelFile, bytes]:
     """The model, and its bytes for an interpreter."""
+    with _errors_named(source):
+        data = _load(source)
+        return _Reader(data).model(), data
+
+
+@contextmanager
+def _errors_named(source: ModelSource) -> Iterator[None]:
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise UsageError(f"a model is a path or bytes, not {type(source).__name__}")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "model bytes"
     try:
-        data = _load(source)
-        return _Reader(data).model(), data
+        yield
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
     except OSError as error:
         raise ModelError(f"{name}: {error.strerror}") from None
+
+
+def _map(path: Any) -> mmap.mmap:
+    with open(path, "rb") as file:
+        _check_format(file.peek())
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _load(source: ModelSource) -> bytes:
@@ -93,7 +111,7 @@ def _check_format(head: bytes) -> None:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self.file = Flatbuffer(data)
         self.root = self.file.root()
         version = self.root.scalar(_Model.VERSION, "I")
@@ -111,6 +129,7 @@ class _Reader:
     def model(self) -> ModelFile:
         graphs = _read_each("subgraph", self.subgraphs, self.graph)
         _check_calls(graphs)
+        link_subgraphs(graphs)
         tables = self.root.tables(_Model.SIGNATURES)
         return ModelFile(graphs, _read_each("signature", tables, lambda _, table: _read_signature(table, graphs)))
 
@@ -125,9 +144,9 @@ class _Reader:
         return self.file.array(offset, table.scalar(size_slot, "Q"), np.uint8) if offset > 1 else None
 
     def graph(self, index: int, table: Table) -> Graph:
-        tensors = _read_each(
-            "tensor", table.tables(_Subgraph.TENSORS), lambda i, tensor: read_tensor(i, tensor, self.buffers)
-        )
+        tables = table.tables(_Subgraph.TENSORS)
+        tensors = _read_each("tensor", tables, lambda i, tensor: read_tensor(i, tensor, self.buffers))
+        _read_each("tensor", tables, lambda i, tensor: read_blocks(tensors[i], tensor, tensors))
         nodes = _read_each("node", table.tables(_Subgraph.NODES), lambda i, node: self.node(i, node, tensors))
         inputs, outputs = _tensors(table, _Subgraph.INPUTS, tensors), _tensors(table, _Subgraph.OUTPUTS, tensors)
         graph = Graph(tensors, nodes, inputs, outputs, index, table.text(_Subgraph.NAME))
@@ -145,8 +164,9 @@ class _Reader:
             self.file.spend(0 if appended is None else appended.size)
             node.custom_options = table.blob(_Node.CUSTOM) if appended is None else appended.tobytes()
         else:
-            union_type = table.scalar(_Node.OPTIONS_TYPE, "B")
-            node.options = options_from_table(node.op, union_type, table.table(_Node.OPTIONS))
+            is_second = node.op in LAYOUTS and LAYOUTS[node.op].is_in_second_union
+            tag, slot = (_Node.OPTIONS_2_TYPE, _Node.OPTIONS_2) if is_second else (_Node.OPTIONS_TYPE, _Node.OPTIONS)
+            node.options = options_from_table(node.op, table.scalar(tag, "B"), table.table(slot))
         for subgraph in called_subgraphs(node):
             _pick(self.subgraphs, subgraph, "subgraph")
         return node

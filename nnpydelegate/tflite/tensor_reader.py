@@ -21,13 +21,14 @@ _Tensor = IntEnum(
     start=0,
 )
 _Quantization = IntEnum("_Quantization", "MIN MAX SCALE ZERO_POINT DETAILS_TYPE DETAILS DIMENSION", start=0)
+_Blocks = IntEnum("_Blocks", "SCALES ZERO_POINTS SIZE SHAPE", start=0)
 _Sparsity = IntEnum("_Sparsity", "TRAVERSAL_ORDER BLOCK_MAP DIMENSIONS", start=0)
 _Dimension = IntEnum("_Dimension", "FORMAT DENSE_SIZE SEGMENTS_TYPE SEGMENTS INDICES_TYPE INDICES", start=0)
 
 _TYPES = {type.value: type for type in TensorType}
 _DTYPES = {type: type.dtype for type in TensorType}
 _INDEX_DTYPES = {1: "<i4", 2: "<u2", 3: "u1"}
-_CUSTOM_QUANTIZATION = 1
+_BLOCKWISE = 2  # among the kinds of quantization details; later ones are not read
 
 
 def read_tensor(index: int, table: Table, buffers: Sequence[NDArray[np.uint8] | None]) -> Tensor:
@@ -48,11 +49,26 @@ def read_tensor(index: int, table: Table, buffers: Sequence[NDArray[np.uint8] | 
     return tensor
 
 
+def read_blocks(tensor: Tensor, table: Table, tensors: Sequence[Tensor]) -> None:
+    """Block-wise quantization, whose scales are another of the subgraph's tensors."""
+    quantization = table.table(_Tensor.QUANTIZATION)
+    if quantization is None or quantization.scalar(_Quantization.DETAILS_TYPE, "B") != _BLOCKWISE:
+        return
+    details = quantization.table(_Quantization.DETAILS)
+    if details is None or details.length(_Blocks.SHAPE):
+        tensor.type = TensorType.UNKNOWN
+        return
+    index = details.scalar(_Blocks.SCALES, "i")
+    scales = tensors[index] if 0 <= index < len(tensors) else None
+    tensor.quantization = None
+    tensor.quantize_in_blocks(scales, details.scalar(_Blocks.SIZE, "i"), details.scalar(_Blocks.ZERO_POINTS, "i") >= 0)
+
+
 def _read_type(table: Table) -> TensorType:
     """UNKNOWN also stands for the storage that `Tensor` cannot describe, which keeps its nodes on the CPU."""
     quantization = table.table(_Tensor.QUANTIZATION)
-    in_blocks = quantization and quantization.scalar(_Quantization.DETAILS_TYPE, "B") > _CUSTOM_QUANTIZATION
-    if in_blocks or table.scalar(_Tensor.EXTERNAL_BUFFER, "I"):
+    is_newer = quantization and quantization.scalar(_Quantization.DETAILS_TYPE, "B") > _BLOCKWISE
+    if is_newer or table.scalar(_Tensor.EXTERNAL_BUFFER, "I"):
         return TensorType.UNKNOWN
     return _TYPES.get(table.scalar(_Tensor.TYPE, "b"), TensorType.UNKNOWN)
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
+import struct
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
@@ -11,12 +13,13 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from nnpydelegate.base.errors import ModelError
-from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, SparseDimension, Tensor, TensorType
-from nnpydelegate.tflite.options import LAYOUTS, TYPE, called_subgraphs, op_code
+from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, SparseDimension, Tensor, TensorType, callees
+from nnpydelegate.tflite.options import LAYOUTS, SUBGRAPH_SUFFIX, TYPE, called_subgraphs, op_code
 from nnpydelegate.tflite.reader import IDENTIFIER, SCHEMA_VERSION
 
 _ALIGNMENT = 16
 _OVERREAD = 64  # vector kernels may read past the last constant
+_APPEND_FROM = 1 << 26  # bytes of constants; more go after the flatbuffer, which copies twice and holds only 2 GB
 
 
 def write_nodes(
@@ -26,10 +29,11 @@ def write_nodes(
     outputs: Sequence[Tensor],
     shapes: Mapping[Tensor, tuple[int, ...]] | None = None,
 ) -> bytes:
-    """A model of just these nodes. A variable tensor stays one, and may also be among the inputs and outputs."""
+    """A model of just these nodes, and the subgraphs that they call.
+
+    A variable tensor stays one, and may also be among the inputs and outputs.
+    """
     ordered = sorted(nodes, key=lambda node: node.index)
-    if any(called_subgraphs(node) for node in ordered):
-        raise ModelError("a control-flow node cannot be written without its subgraphs")
     used = [*inputs, *(t for node in ordered for t in (*node.inputs, *node.outputs, *node.intermediates) if t)]
     copies = {
         tensor: dataclasses.replace(tensor, index=index)
@@ -39,7 +43,7 @@ def write_nodes(
         if shapes and tensor.data is None and shapes.get(tensor, tensor.shape) != tensor.shape:
             copy.shape, copy.shape_signature = tuple(shapes[tensor]), None
     for tensor in inputs:
-        copies[tensor].data = copies[tensor].sparsity = None
+        copies[tensor].data = copies[tensor].sparsity = copies[tensor].blocks = None
 
     def copied(tensors: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(tensor and copies[tensor] for tensor in tensors)
@@ -50,7 +54,24 @@ def write_nodes(
         )
         for node in ordered
     ]
-    return write_model(ModelFile([Graph(list(copies.values()), kept, copied(inputs), copied(outputs), 0, graph.name)]))
+    return write_model(with_callees(Graph(list(copies.values()), kept, copied(inputs), copied(outputs), 0, graph.name)))
+
+
+def with_callees(main: Graph) -> ModelFile:
+    """A model whose main subgraph is this one, followed by those that it calls."""
+    called = callees(main.nodes)
+    positions = {graph: position for position, graph in enumerate(called, 1)}
+
+    def redirected(node: Node) -> Node:
+        if len(node.subgraphs) != len(called_subgraphs(node)):
+            raise ModelError(f"a {node.op} node cannot be written without its subgraphs")
+        if not node.subgraphs:
+            return node
+        names = (name for name in vars(node.options) if name.endswith(SUBGRAPH_SUFFIX))
+        moved = {name: positions[graph] for name, graph in zip(names, node.subgraphs)}
+        return dataclasses.replace(node, options=SimpleNamespace(**vars(node.options) | moved))
+
+    return ModelFile([dataclasses.replace(g, nodes=list(map(redirected, g.nodes))) for g in (main, *called)])
 
 
 def write_model(model: ModelFile) -> bytes:
@@ -66,14 +87,15 @@ def write_model(model: ModelFile) -> bytes:
         buffers=[schema.BufferT(), *writer.buffers],
         signatureDefs=[_signature(signature) for signature in model.signatures],
     )
-    size = sum(buffer.data.size + 4 * _ALIGNMENT for buffer in writer.buffers) + 1024
-    size += 256 * sum(len(graph.tensors) for graph in model.subgraphs)  # a guess: the builder grows by doubling
-    if size > flatbuffers.Builder.MAX_BUFFER_SIZE:
-        raise ModelError(f"{size:,} bytes are too many to write: the limit is 2 GB")
-    builder = flatbuffers.Builder(size)
+    size = sum(buffer.data.size + 4 * _ALIGNMENT for buffer in writer.buffers)
+    appended = [buffer for buffer in writer.buffers if buffer.data.size] if size >= _APPEND_FROM else []
+    for buffer in appended:
+        buffer.is_appended = True
+    tables = 1024 + 256 * sum(len(graph.tensors) for graph in model.subgraphs)  # a guess: the builder grows by doubling
+    builder = flatbuffers.Builder(tables if appended else tables + size)
     builder.Pad(_OVERREAD)
     builder.Finish(root.Pack(builder), IDENTIFIER)
-    return bytes(memoryview(builder.Bytes)[builder.Head() :])
+    return _joined(memoryview(builder.Bytes)[builder.Head() :], appended)
 
 
 @dataclasses.dataclass
@@ -81,13 +103,32 @@ class _AlignedBuffer:
     """Stands in for the schema's BufferT, which does not align its data."""
 
     data: NDArray[np.uint8]
+    is_appended: bool = False
+    offset_field: int = 0  # for appended data: where its offset is stored, counted from the flatbuffer's end
 
     def Pack(self, builder: Any) -> Any:
-        builder.Prep(_ALIGNMENT, self.data.size)
-        vector = builder.CreateNumpyVector(self.data)
-        schema.BufferStart(builder)
-        schema.BufferAddData(builder, vector)
+        if self.is_appended:
+            schema.BufferStart(builder)
+            schema.BufferAddOffset(builder, 1)
+            self.offset_field = builder.Offset()
+            schema.BufferAddSize(builder, self.data.size)
+        else:
+            builder.Prep(_ALIGNMENT, self.data.size)
+            vector = builder.CreateNumpyVector(self.data)
+            schema.BufferStart(builder)
+            schema.BufferAddData(builder, vector)
         return schema.BufferEnd(builder)
+
+
+def _joined(flatbuffer: memoryview, appended: Sequence[_AlignedBuffer]) -> bytes:
+    parts: list[bytes | memoryview] = [flatbuffer]
+    end = len(flatbuffer)
+    for buffer in appended:
+        gap = -end % _ALIGNMENT
+        struct.pack_into("<Q", flatbuffer, len(flatbuffer) - buffer.offset_field, end + gap)
+        parts += [bytes(gap), buffer.data.data]
+        end += gap + buffer.data.size
+    return b"".join([*parts, bytes(_OVERREAD)] if appended else parts)
 
 
 class _Writer:
@@ -99,10 +140,18 @@ class _Writer:
         self._buffer_indexes: dict[tuple[int, int], int] = {}
 
     def subgraph(self, graph: Graph) -> Any:
+        tensors = [self.tensor(tensor) for tensor in graph.tensors]
+        for tensor, table in zip(graph.tensors, tensors):
+            if blocks := tensor.blocks:  # the scales are a tensor of their own
+                details = _table("BlockwiseQuantization", scales=len(tensors), zeroPoints=-1, blockSize=blocks.size)
+                kind = schema.QuantizationDetails.BlockwiseQuantization
+                table.quantization = _table("QuantizationParameters", detailsType=kind, details=details)
+                scales, type = blocks.scales, TensorType[blocks.scales.dtype.name.upper()]
+                tensors.append(self.tensor(Tensor(len(tensors), f"{tensor.name}_scales", type, scales.shape, scales)))
         return _table(
             "SubGraph",
             name=graph.name,
-            tensors=[self.tensor(tensor) for tensor in graph.tensors],
+            tensors=tensors,
             operators=[self.node(node) for node in graph.nodes],
             inputs=_indexes(graph.inputs),
             outputs=_indexes(graph.outputs),
@@ -158,8 +207,11 @@ class _Writer:
             table.customOptions = np.frombuffer(node.custom_options, np.uint8)
         elif node.op in LAYOUTS and not _lacks_table(node):
             layout = LAYOUTS[node.op]
-            table.builtinOptionsType = layout.union_type
-            table.builtinOptions = _table(layout.table, **{_schema_name(k): v for k, v in vars(node.options).items()})
+            options = _table(layout.table, **{_schema_name(k): v for k, v in vars(node.options).items()})
+            if layout.is_in_second_union:
+                table.builtinOptions2Type, table.builtinOptions2 = layout.union_type, options
+            else:
+                table.builtinOptionsType, table.builtinOptions = layout.union_type, options
         return table
 
 
@@ -211,9 +263,8 @@ def _table(table_name: str, /, **fields: Any) -> Any:
 
 
 def _schema_name(option: str) -> str:
-    if option == "activation":
-        return "fusedActivationFunction"
-    return re.sub("_(.)", lambda match: match[1].upper(), option)
+    renamed = {"activation": "fusedActivationFunction", "composite_version": "version"}
+    return renamed.get(option) or re.sub("_(.)", lambda match: match[1].upper(), option)
 
 
 def _indexes(tensors: Iterable[Tensor | None]) -> list[int]:

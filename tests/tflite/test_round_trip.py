@@ -44,6 +44,7 @@ def test_every_option_survives_writing_and_reading(op):
     fields = options.LAYOUTS[op].fields
     for name, (slot, kind) in fields.items():
         special = {options.DIMS: (3, 1), options.TEXT: "näme", options.FLAG: True, options.FLAG_ON: False}
+        special[options.BLOB] = b"a\0b"
         value = 1 if name.endswith("subgraph_index") else special.get(kind, slot + 3)
         b = ModelBuilder()
         given = {other: 2 for other in fields if other.endswith("subgraph_index")} | {name: value}
@@ -108,8 +109,11 @@ def test_nodes_can_be_written_at_other_shapes():
     np.testing.assert_array_equal(run_reference_kernels(data, [3 * ones, ones])[0], 2 * ones)
 
 
-def test_a_loop_cannot_be_cut_out():
+def test_a_loop_is_cut_out_with_its_subgraphs():
     graph = read_model(sample_models.loop()).subgraphs[0]
+    assert_same_outputs(sample_models.loop(), write_nodes(graph, graph.nodes, graph.inputs, graph.outputs))
+    for node in graph.nodes:
+        node.subgraphs = ()
     with pytest.raises(ModelError, match="without its subgraphs"):
         write_nodes(graph, graph.nodes, graph.inputs, graph.outputs)
 
@@ -165,3 +169,28 @@ def test_the_builder_refuses_an_option_value_and_a_tensor_that_it_cannot_write()
         b.op("ADD", [x, x], [2], activation="RELU")
     with pytest.raises(UsageError, match="'outer' belongs to another builder"):
         b.build(b.op("ADD", [x, ModelBuilder().input([2], name="outer")], [2]))
+
+
+def test_large_constants_are_stored_after_the_flatbuffer_and_mapped(monkeypatch, tmp_path):
+    b = ModelBuilder()
+    x = b.op("ADD", [b.input([3]), [1.0, 2.0, 3.0]], [3])
+    y = b.op("MUL", [x, [4.0, 5.0, 6.0]], [3])
+    inside = b.build(y)
+    monkeypatch.setattr("nnpydelegate.tflite.writer._APPEND_FROM", 0)
+    monkeypatch.setattr("nnpydelegate.tflite.reader._MAP_FROM", 1)
+    outside = b.build(y)
+    assert np.float32([4, 5, 6]).tobytes() in outside[-96:]
+    assert_same_outputs(inside, outside)
+    (tmp_path / "model.tflite").write_bytes(outside)
+    assert write_model(read_model(tmp_path / "model.tflite")) == outside
+
+
+def test_quantization_in_blocks_survives_writing_and_reading():
+    b = ModelBuilder()
+    scales = np.float16([[0.5, 0.25], [2, 1]])
+    weights = b.int4_constant(np.arange(128).reshape(2, 64) % 16 - 8, scales)
+    graph = read_model(b.build(b.op("FULLY_CONNECTED", [b.input([1, 64]), weights, None], [1, 2]))).subgraphs[0]
+    read = graph.nodes[0].inputs[1]
+    assert (read.blocks.size, read.quantization) == (32, None)
+    np.testing.assert_array_equal(read.blocks.scales, scales)
+    np.testing.assert_array_equal(read.data, weights.data)
