@@ -1,6 +1,5 @@
 """What a mapping function reads its node through, and emits NNAPI operations into."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +11,7 @@ from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping.facts import inputs_of
 from nnpydelegate.mapping.folding import try_to_fold
 from nnpydelegate.mapping.fragment import Fragment, Refused
-from nnpydelegate.mapping.operands import Operands, check_size, is_quantized, like
+from nnpydelegate.mapping.operands import Operands, check_size, is_alike, is_quantized, like
 from nnpydelegate.nnapi import EXTENDED, Activation, Array, Extension, Op, Operand, OperandType, Operation, Rule, Shape
 from nnpydelegate.nnapi.errors import Violation
 from nnpydelegate.nnapi.levels import level_name
@@ -43,11 +42,19 @@ class Builder:
         self._outputs: dict[Tensor, Operand] = {}
         self._new_states: dict[Tensor, Operand] = {}
         self._skipped: set[Tensor] = set()
+        self._empty_inputs: set[Operand] = set()  # constants, which only folding can deal with
+        self._renamed: dict[Operand, Operand] = {}  # the results that `write` made into outputs
         self._inputs_seen = 0
 
     @property
     def is_extended(self) -> bool:
         return self.level == EXTENDED
+
+    @property
+    def may_fold_to_empty(self) -> bool:
+        """Backends get no empty tensor. One that is empty whatever the model's inputs hold becomes a constant."""
+        is_settled = self._operands.is_inlined or self._operands.facts.foldable.issuperset(self._node.outputs)
+        return self.is_extended and is_settled
 
     # Rules
 
@@ -94,28 +101,37 @@ class Builder:
         """An input's data, if it is constant."""
         return self._operands.value(self.tensor(index), self.level)
 
+    def is_constant(self, index: int) -> bool:
+        """Unlike `value`, this never decodes stored weights."""
+        return self._operands.is_constant(self.tensor(index), self.level)
+
     def input(self, index: int) -> Operand:
+        return self._operands.get(self._checked_input(index), self.level)
+
+    def _checked_input(self, index: int) -> Tensor:
         tensor = self.tensor(index)
         self.require(tensor.sparsity is None, Reason.OPERAND_TYPE, f"input {index} cannot be sparse", until=EXTENDED)
         self.require(
             tensor.type is not TensorType.INT4, Reason.OPERAND_TYPE, f"input {index} cannot be int4", until=EXTENDED
         )
-        self.require(0 not in self.shape(index), Reason.OPERAND_VALUE, f"input {index} is empty")
-        return self._operands.get(tensor, self.level)
+        if 0 in self.shape(index) and self.may_fold_to_empty and self.is_constant(index):
+            self._empty_inputs.add(self._operands.get(tensor, self.level))
+        else:
+            self.require(0 not in self.shape(index), Reason.OPERAND_VALUE, f"input {index} is empty")
+        return tensor
 
     def float_weights(self, index: int) -> Operand:
         """An input of a float operation. Constant quantized or float16 weights are converted to float32."""
-        tensor, values = self.tensor(index), self.value(index)
-        operand = self.input(index)
-        if values is None or not (is_quantized(tensor) or tensor.type is TensorType.FLOAT16):
-            return operand
-        if tensor.type is TensorType.UINT8:  # early converters wrote int8 weights under this type
-            values = values.view(np.int8)
+        tensor = self._checked_input(index)
+        if not self.is_constant(index) or not (
+            is_quantized(tensor) or tensor.blocks or tensor.type is TensorType.FLOAT16
+        ):
+            return self._operands.get(tensor, self.level)
         message = f"dynamic-range weights must have zero point 0; input {index} does not"
         self.require(
             tensor.quantization is None or not tensor.quantization.zero_points.any(), Reason.QUANTIZATION, message
         )
-        return self._operands.dequantized(tensor, values)
+        return self._operands.dequantized(tensor, self.level)
 
     def integers(self, index: int, what: str, *, decides_shape: bool = True) -> list[int]:
         """The elements of an integer input that must be constant, such as a permutation."""
@@ -202,9 +218,14 @@ class Builder:
             if not output.has_known_shape:
                 self.refuse(Reason.DYNAMIC_SHAPE, f"the output shape of {type.name} cannot be inferred")
             check_size(output.shape)
-            self.require(math.prod(output.shape), Reason.OPERAND_VALUE, "the result is empty")
+        if self.may_fold_to_empty and outputs and all(0 in output.shape for output in outputs):
+            for output in outputs:
+                output.value = np.empty(output.shape, output.dtype)
+            return
+        self.require(all(0 not in output.shape for output in outputs), Reason.OPERAND_VALUE, "the result is empty")
         may_fold = self.is_extended and not self._refusals and self._node not in self._operands.facts.unread_constants
         if not (may_fold and try_to_fold(operation)):
+            self.require(self._empty_inputs.isdisjoint(operands), Reason.OPERAND_VALUE, "an input is empty")
             self._operations.append(operation)
 
     def apply(self, type: Op, inputs: Sequence[Argument], result: Operand | OperandType | None = None) -> Operand:
@@ -214,6 +235,26 @@ class Builder:
         temporary = like(model) if isinstance(model, Operand) else Operand(model, UNKNOWN_RANK)
         self.emit(type, inputs, [temporary])
         return temporary
+
+    def include(self, operations: Sequence[Operation]) -> None:
+        """Add operations that are already checked, such as those of a subgraph."""
+        self._operations += operations
+
+    def write(self, index: int, result: Operand) -> None:
+        """Make an output hold a value that is already computed, or is an input or a constant."""
+        taken, output = set(self._outputs.values()), self.output(index, result.shape)
+        is_made_here = any(result in operation.outputs for operation in self._operations)
+        if is_made_here and result not in taken and is_alike(result, output) and result.shape == output.shape:
+            for operation in self._operations:
+                operation.inputs = tuple(output if each is result else each for each in operation.inputs)
+                operation.outputs = tuple(output if each is result else each for each in operation.outputs)
+            self._renamed[result] = output
+        elif result.is_constant and not self.may_fold_to_empty:
+            # Other partitions expect to be given it, since it comes from a node with inputs that vary.
+            self.require(0 not in result.shape, Reason.OPERAND_VALUE, "the result is empty")
+            self.include([nnapi.make_operation(Op.RESHAPE, [result, _as_operand(result.shape, result)], [output])])
+        else:
+            self.emit(Op.RESHAPE, [self._renamed.get(result, result), result.shape], [output])
 
     def _refusal_for(self, violation: Violation) -> Refusal:
         """Converters store 1 for an extent that they do not know, so shapes that clash may only be placeholders."""
@@ -232,7 +273,7 @@ class Builder:
         written = {operand for operation in self._operations for operand in operation.outputs}
         for index, tensor in enumerate(node.outputs):
             operand = self._outputs.get(tensor)
-            is_written = operand is not None and (operand in written or operand.value is not None)
+            is_written = operand is not None and (operand in written or operand.is_constant)
             self.require(
                 is_written or tensor in self._skipped, Reason.OPERAND_VALUE, f"nothing computes output {index}"
             )

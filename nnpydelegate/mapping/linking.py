@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from nnpydelegate.backend import Backend, Context, Executable, compile_model
+from nnpydelegate.backend import Backend, Context, Executable, StepTime, compile_model
 from nnpydelegate.mapping.fragment import Fragment
 from nnpydelegate.mapping.operands import Operands
 from nnpydelegate.nnapi import Array, Model, Operand, Operation
 from nnpydelegate.tflite.graph import Node, Tensor
+
+_Steps = Sequence[Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,13 @@ def link(fragments: Mapping[Node, Fragment], level: int, outputs: Sequence[Tenso
     results = dict(sorted(results.items(), key=lambda item: item[0].is_variable))
 
     origins = {operation: node for node, fragment in fragments.items() for operation in fragment.operations}
-    operations = _live_operations(list(origins), set(results.values()))
+    operations = live_operations(list(origins), set(results.values()))
     written = {operand for operation in operations for operand in operation.outputs}
     inputs = {
         operands.tensors[operand]: operand
         for operation in operations
         for operand in operation.inputs
-        if operand not in written and not operand.is_constant and not operand.omitted
+        if operand not in written and not operand.is_constant and not operand.omitted and not operand.model
     }
     inputs = dict(sorted(inputs.items(), key=lambda item: item[0].index))
     is_direct = not constants and all(
@@ -68,7 +70,7 @@ def link(fragments: Mapping[Node, Fragment], level: int, outputs: Sequence[Tenso
     )
 
 
-def _live_operations(operations: list[Operation], needed: set[Operand]) -> tuple[Operation, ...]:
+def live_operations(operations: list[Operation], needed: set[Operand]) -> tuple[Operation, ...]:
     live = []
     for operation in reversed(operations):
         if not needed.isdisjoint(operation.outputs):
@@ -92,6 +94,22 @@ class _Adapter:
             self._executable.close()
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
+        """With nothing to copy, this is the backend's own call, which may be native."""
+        before, model_inputs, model_outputs, after = self._adapt(inputs, outputs)
+        steps = (*before, *([self._executable.bind(model_inputs, model_outputs)] if self._executable else []), *after)
+        return steps[0] if len(steps) == 1 else partial(_run_each, steps)
+
+    def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[StepTime]:
+        before, model_inputs, model_outputs, after = self._adapt(inputs, outputs)
+        _run_each(before)
+        times = self._executable.profile(model_inputs, model_outputs) if self._executable else ()
+        _run_each(after if times else ())
+        return times
+
+    def _adapt(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> tuple[_Steps, list[Array], list[Array], _Steps]:
+        """The copies to make first, the arrays for the model, and the copies to make afterwards."""
         linked, model = self._linked, self._linked.model
         before: list[Callable[[], object]] = []
         after: list[Callable[[], object]] = []
@@ -110,16 +128,12 @@ class _Adapter:
             model_outputs.append(array)
         for value, array in zip(linked.constants, outputs[len(model.outputs) :], strict=True):
             after.append(partial(np.copyto, array, value))
+        return before, model_inputs, model_outputs, after
 
-        if self._executable:
-            before.append(self._executable.bind(model_inputs, model_outputs))
-        steps = (*before, *after)
 
-        def run_steps() -> None:
-            for step in steps:
-                step()
-
-        return steps[0] if len(steps) == 1 else run_steps
+def _run_each(steps: _Steps) -> None:
+    for step in steps:
+        step()
 
 
 def _copier(source: Array, target: Array) -> Callable[[], object]:

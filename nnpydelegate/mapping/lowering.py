@@ -11,9 +11,9 @@ from nnpydelegate.mapping.fragment import Fragment, Refused
 from nnpydelegate.mapping.linking import Linked, link
 from nnpydelegate.mapping.operands import Operands
 from nnpydelegate.mapping.registry import find_mapping
-from nnpydelegate.nnapi import EXTENDED, Shape
+from nnpydelegate.nnapi import EXTENDED, Operand, Operation, Shape
 from nnpydelegate.nnapi.levels import LEVELS
-from nnpydelegate.tflite.graph import Graph, Node, Tensor
+from nnpydelegate.tflite.graph import Graph, Node, Tensor, outside_inputs
 
 
 class Lowering:
@@ -60,6 +60,30 @@ class Lowering:
         outputs = list(outputs)
         self._infer(self._unknown_producers(outputs))
         return link(fragments, level, outputs, self._operands)
+
+    def inline(self, arguments: Sequence[Operand]) -> tuple[list[Operation], list[Operand]]:
+        """The whole graph's operations and results, at EXTENDED, on another graph's operands. Raises `Refused`."""
+        graph, operands = self.graph, self._operands
+        if len(arguments) != len(graph.inputs) or not all(map(operands.fits, graph.inputs, arguments)):
+            message = f"the inputs of its subgraph {graph.index} differ from its own in number, type or quantization"
+            raise Refused([Refusal(Reason.OPERAND_TYPE, message)])
+        operands.is_inlined = True
+        for tensor, argument in zip(graph.inputs, arguments):
+            operands.learn(tensor, argument, is_mapped=True)
+        operations: list[Operation] = []
+        for node in graph.nodes:
+            fragment = self._attempt(node, EXTENDED)
+            if fragment.refusals:
+                place = f"in its subgraph {graph.index}, node {node.index} ({node.op})"
+                raise Refused(dataclasses.replace(r, message=f"{place}: {r.message}") for r in fragment.refusals)
+            operations += fragment.operations
+        for tensor in (*outside_inputs(graph.nodes), *graph.outputs):
+            if not (
+                tensor in self._facts.producers or tensor in graph.inputs or operands.is_constant(tensor, EXTENDED)
+            ):
+                message = f"its subgraph {graph.index} keeps state of its own in tensor {tensor.index}"
+                raise Refused([Refusal(Reason.OPERAND_VALUE, message)])
+        return operations, [operands.get(tensor, EXTENDED) for tensor in graph.outputs]
 
     def _with_level_advice(self, node: Node, level: int) -> Fragment:
         fragment = self._attempt(node, level)
@@ -114,7 +138,8 @@ class Lowering:
         if node in self._facts.faults:
             b.refuse(Reason.OPERAND_VALUE, self._facts.faults[node])
         if node in self._facts.weights.decoders:
-            self._facts.weights.value(node.outputs[0])
+            if not self._facts.weights.floats(node.outputs[0]):
+                self._facts.weights.value(node.outputs[0])  # a malformed one fails here
             return
         mapping = find_mapping(node)
         if mapping is None:

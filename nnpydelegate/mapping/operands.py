@@ -8,7 +8,7 @@ import numpy as np
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.mapping.facts import Facts
 from nnpydelegate.mapping.fragment import Refused
-from nnpydelegate.mapping.weights import dequantize, shift_to_unsigned
+from nnpydelegate.mapping.weights import as_floats, as_signed_floats, shift_to_unsigned
 from nnpydelegate.nnapi import EXTENDED, Array, Operand, OperandType, Shape
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK
 from nnpydelegate.tflite.graph import Tensor, TensorType
@@ -36,7 +36,8 @@ class Operands:
         self.weights = facts.weights
         self.given_shapes = given_shapes
         self.inferred_shapes: dict[Tensor, Shape] = {}
-        self.folded: dict[Tensor, Array] = {}  # values that only EXTENDED takes for constants
+        self.folded: dict[Tensor, Operand] = {}  # what only EXTENDED takes for constants
+        self.is_inlined = False  # the graph is part of the node that calls it, and is never partitioned
         self.tensors: dict[Operand, Tensor] = {}
         self._operands: dict[tuple[Tensor, int], Operand] = {}
 
@@ -49,14 +50,27 @@ class Operands:
         if tensor in self.weights:
             _operand_type(tensor, is_constant=True)
             return self.weights.value(tensor)
-        if tensor not in self.facts.producers and self.shape(tensor) == (0,):  # an empty constant has no data
+        if self._is_empty_constant(tensor):
             return np.empty(0, _operand_type(tensor, is_constant=True).dtype)
-        return self.folded.get(tensor) if level == EXTENDED else None
+        return self.folded[tensor].value if level == EXTENDED and tensor in self.folded else None
+
+    def is_constant(self, tensor: Tensor, level: int) -> bool:
+        """Unlike `value`, this decodes nothing."""
+        is_folded = level == EXTENDED and tensor in self.folded
+        return is_folded or tensor in self.weights or self._is_empty_constant(tensor)
+
+    def _is_empty_constant(self, tensor: Tensor) -> bool:
+        """Such a constant has no data."""
+        return tensor not in self.facts.producers and self.shape(tensor) == (0,)
 
     def get(self, tensor: Tensor, level: int) -> Operand:
         if (tensor, level) not in self._operands:
             shape = self.shape(tensor)
-            check_size(shape)
+            if tensor not in self.weights:  # a table may be larger
+                check_size(shape)
+            elif floats := self.weights.floats(tensor):
+                self._put(tensor, level, dataclasses.replace(floats, shape=_held_shape(shape, level)))
+                return self._operands[tensor, level]
             self._put(tensor, level, self._declare(tensor, level, shape, self.value(tensor, level)))
         return self._operands[tensor, level]
 
@@ -70,31 +84,30 @@ class Operands:
         """Take note of what lowering its producer at EXTENDED found out about a tensor."""
         if is_mapped:
             self._put(tensor, EXTENDED, operand)
-            if operand.value is not None:
-                self.folded[tensor] = operand.value
+            if operand.is_constant:
+                self.folded[tensor] = operand
         # The interpreter's word counts for more than that of a mapping which failed.
         if is_mapped or (operand.has_known_shape and tensor not in self.given_shapes):
             self.inferred_shapes[tensor] = operand.shape
+
+    def fits(self, tensor: Tensor, operand: Operand) -> bool:
+        """Whether an operand from another graph has the tensor's type and quantization."""
+        return is_alike(self._declare(tensor, EXTENDED, operand.shape, None), operand)
 
     def _put(self, tensor: Tensor, level: int, operand: Operand) -> None:
         self._operands[tensor, level] = operand
         self.tensors[operand] = tensor
 
-    def dequantized(self, tensor: Tensor, values: Array) -> Operand:
-        """Dynamic-range weights as a float constant."""
-        floats = self.weights.once(dequantize, tensor, values, tensor.quantization)
-        return Operand(OperandType.TENSOR_FLOAT32, floats.shape, value=floats, stored=self._stored(tensor, values))
-
-    def _stored(self, tensor: Tensor, values: Array) -> Operand | None:
-        if values.dtype.itemsize != 1 or not _has_operand_quantization(tensor):
-            return None
-        operand_type = _TYPES[TensorType.INT8 if values.dtype.kind == "i" else TensorType.UINT8]
-        return _with_quantization(Operand(operand_type, values.shape, value=values), tensor)
+    def dequantized(self, tensor: Tensor, level: int) -> Operand:
+        """Dynamic-range or float16 weights as a float constant."""
+        if tensor in self.weights and tensor.type is not TensorType.UINT8:
+            return dataclasses.replace(self.weights.as_floats(tensor))
+        convert = as_signed_floats if tensor.type is TensorType.UINT8 else as_floats
+        return dataclasses.replace(self.weights.once(convert, tensor, self.value(tensor, level), tensor.quantization))
 
     def _declare(self, tensor: Tensor, level: int, shape: Shape, value: Array | None) -> Operand:
         operand_type = _operand_type(tensor, is_constant=value is not None)
-        if level < EXTENDED and not shape:  # Android reads rank 0 as an unknown rank
-            shape = (1,)
+        shape = _held_shape(shape, level)
         if value is not None:
             value = value.reshape(shape)
         operand = _with_quantization(Operand(operand_type, shape, value=value), tensor)
@@ -102,10 +115,12 @@ class Operands:
             operand.type, operand.zero_point = OperandType.TENSOR_QUANT8_ASYMM, operand.zero_point + 128
             if value is not None:
                 operand.value = self.weights.once(shift_to_unsigned, tensor, value)
-        source = self.weights.source(tensor)
-        if source is not None and tensor.type is TensorType.FLOAT32:
-            operand.stored = self._stored(source, self.weights.value(source).reshape(shape))
         return operand
+
+
+def _held_shape(shape: Shape, level: int) -> Shape:
+    """Android reads rank 0 as an unknown rank."""
+    return (1,) if level < EXTENDED and not shape else shape
 
 
 def check_size(shape: Shape) -> None:
@@ -122,7 +137,15 @@ def is_quantized(tensor: Tensor) -> bool:
 
 def like(operand: Operand, shape: Shape = UNKNOWN_RANK) -> Operand:
     """A new operand of the same type and quantization."""
-    return dataclasses.replace(operand, shape=shape, value=None, stored=None, input_quantization=None)
+    return Operand(
+        operand.type, shape, operand.scale, operand.zero_point, None, operand.channel_scales, operand.channel_dim
+    )
+
+
+def is_alike(first: Operand, second: Operand) -> bool:
+    """Whether the same stored values mean the same in both."""
+    has_same_scale = (first.scale, first.zero_point) == (second.scale, second.zero_point)
+    return first.type is second.type and (has_same_scale or not first.type.is_quantized)
 
 
 def _operand_type(tensor: Tensor, is_constant: bool) -> OperandType:

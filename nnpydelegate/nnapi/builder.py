@@ -197,7 +197,7 @@ def _core() -> Any:
 
 
 def _is_given(operand: Operand) -> bool:
-    return operand.value is not None or operand.omitted or operand.model is not None
+    return operand.is_constant or operand.omitted or operand.model is not None
 
 
 def _check_quantization(operand: Operand) -> None:

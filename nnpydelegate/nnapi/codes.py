@@ -130,6 +130,7 @@ class Op(IntEnum):
     RELU_0_TO_1 = 1010  # x
     ROUND = 1011  # x; halves go to the even neighbour
     SQUARED_DIFFERENCE = 1012  # a, b
+    DYNAMIC_UPDATE_SLICE = 1013  # x, update, a start for each axis, which is clamped so that the update fits
 
 
 @dataclass(frozen=True)

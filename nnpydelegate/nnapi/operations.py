@@ -41,7 +41,7 @@ def specialize(op: Operation, values: Sequence[Array | None]) -> Operation:
     inputs = [
         operand
         if value is None
-        else replace(operand, shape=value.shape, value=value.copy() if position in op.settings else operand.value)
+        else replace(operand, shape=value.shape, plain=value.copy() if position in op.settings else operand.plain)
         for position, (operand, value) in enumerate(zip(op.inputs, values))
     ]
     return make_operation(op.type, inputs, [replace(output) for output in op.outputs], op.level)

@@ -26,6 +26,17 @@ def slices(op: Operation) -> Kernel:
     return lambda x: x[stepping][limiting].reshape(op.outputs[0].shape)
 
 
+@kernel(Op.DYNAMIC_UPDATE_SLICE)
+def dynamic_update_slice(op: Operation) -> Kernel:
+    def run(x: Array, update: Array, starts: Array) -> Array:
+        corner = np.clip(starts, 0, np.subtract(x.shape, update.shape))
+        result = x.copy()
+        result[tuple(slice(start, start + size) for start, size in zip(corner, update.shape))] = update
+        return result
+
+    return run
+
+
 @kernel(Op.GATHER)
 def gather(op: Operation) -> Kernel:
     shape, axis, batch_dims = op.inputs[0].shape, op.params.axis, op.params.batch_dims

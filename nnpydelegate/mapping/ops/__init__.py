@@ -3,6 +3,7 @@
 from nnpydelegate.mapping.ops import (  # noqa: F401
     activation,
     arithmetic,
+    control,
     conversion,
     convolution,
     dense,

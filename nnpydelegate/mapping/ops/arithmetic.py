@@ -67,7 +67,7 @@ def add_n(b: Builder, node: Node) -> None:
 @maps("MINIMUM", max_version=4, android_version=3)
 def maximum_minimum(b: Builder, node: Node) -> None:
     for index in (0, 1):
-        is_taken = b.shape(index) or b.value(index) is not None
+        is_taken = b.shape(index) or b.is_constant(index)
         b.require(is_taken, Reason.OPERAND_RANK, f"rank-0 input {index} must be constant", until=EXTENDED)
     require_same_quantization(b, [b.input(0), b.input(1), b.output(0)])
     b.emit(Op[node.op], [b.input(0), b.input(1)], [b.output(0)])

@@ -17,7 +17,6 @@ BOOL = OperandType.TENSOR_BOOL8
 NONE = Activation.NONE
 NHWC = False  # the value of NNAPI's layout flag
 SAME, VALID = 1, 2
-MAX_INDEX_TABLE = 1 << 22  # the longest axis for which a lowering lists every index
 
 
 def real_input(b: Builder, index: int) -> Operand:
@@ -94,10 +93,13 @@ def weights(b: Builder, index: int, x: Operand, hybrid_level: int = EXTENDED) ->
     return b.float_weights(index)
 
 
-def mark_dynamic_range(b: Builder, kernel: Operand, asymmetric: bool) -> None:
-    """Let backends quantize the layer's input where TFLite does: not for weights that come through a DEQUANTIZE."""
-    if kernel.stored and b.tensor(1).type is not TensorType.FLOAT32:
-        kernel.input_quantization = "asymmetric" if asymmetric else "symmetric"
+def mark_dynamic_range(b: Builder, kernel: Operand) -> None:
+    """Let backends quantize the layer's input where TFLite does: not for weights that come through a DEQUANTIZE.
+
+    XNNPACK uses each row's own range whatever `asymmetric_quantize_inputs` says, and that is never the less accurate.
+    """
+    if (kernel.stored or kernel.blocks) and b.tensor(1).type is not TensorType.FLOAT32:
+        kernel.input_quantization = "asymmetric"
 
 
 def bias(b: Builder, index: int, x: Operand, kernel: Operand, units: int) -> Operand:

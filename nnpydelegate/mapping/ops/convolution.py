@@ -17,7 +17,6 @@ from nnpydelegate.mapping.ops.common import (
 )
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
-from nnpydelegate.nnapi.quantization import scales_of
 from nnpydelegate.tflite.graph import Node
 
 
@@ -40,7 +39,7 @@ def conv_2d(b: Builder, node: Node) -> None:
     x = real_input(b, 0)
     kernel = weights(b, 1, x, hybrid_level=29)
     _require_images(b, x, kernel)
-    mark_dynamic_range(b, kernel, asymmetric=len(set(scales_of(kernel.stored or kernel))) > 1)
+    mark_dynamic_range(b, kernel)
     strides = [node.options.stride_w, node.options.stride_h]
     inputs: list[Argument] = [x, kernel, bias(b, 2, x, kernel, kernel.shape[0]), padding_scheme(b, node), *strides]
     groups, dilations = x.shape[3] // kernel.shape[3], _dilations(node)
@@ -68,11 +67,11 @@ def depthwise_conv_2d(b: Builder, node: Node) -> None:
 
 @maps("TRANSPOSE_CONV", level=29, max_version=5, android_version=4)
 def transpose_conv(b: Builder, node: Node) -> None:
-    b.require(b.value(1) is not None, Reason.NOT_CONSTANT, "the filter (input 1) must be constant", until=EXTENDED)
+    b.require(b.is_constant(1), Reason.NOT_CONSTANT, "the filter (input 1) must be constant", until=EXTENDED)
     x = real_input(b, 2)
     kernel = weights(b, 1, x)
     _require_images(b, x, kernel)
-    mark_dynamic_range(b, kernel, asymmetric=True)
+    mark_dynamic_range(b, kernel)
     shape = b.integers(0, "output shape")
     inputs: list[Argument] = [x, kernel, bias(b, 3, x, kernel, kernel.shape[0]), shape, padding_scheme(b, node)]
     settings = [node.options.stride_w, node.options.stride_h, b.activation(), NHWC]

@@ -16,7 +16,7 @@ def fully_connected(b: Builder, node: Node) -> None:
     kernel = weights(b, 1, x, hybrid_level=29)
     if len(kernel.shape) != 2:
         b.refuse(Reason.OPERAND_RANK, f"the weights must have rank 2, not {len(kernel.shape)}")
-    mark_dynamic_range(b, kernel, bool(node.options.asymmetric_quantize_inputs))
+    mark_dynamic_range(b, kernel)
     units, depth = kernel.shape
     inputs: list[Argument] = [x, kernel, bias(b, 2, x, kernel, units), b.activation()]
     if node.options.keep_num_dims:
@@ -34,4 +34,6 @@ def fully_connected(b: Builder, node: Node) -> None:
 def batch_matmul(b: Builder, node: Node) -> None:
     x = real_input(b, 0)
     adjoints = [bool(node.options.adj_x), bool(node.options.adj_y)]
-    b.emit(Op.BATCH_MATMUL, [x, weights(b, 1, x), *adjoints], [b.output(0)])
+    y = weights(b, 1, x)
+    mark_dynamic_range(b, y)
+    b.emit(Op.BATCH_MATMUL, [x, y, *adjoints], [b.output(0)])

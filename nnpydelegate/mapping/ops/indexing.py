@@ -56,7 +56,9 @@ def one_hot(b: Builder, node: Node) -> None:
 @maps("EMBEDDING_LOOKUP", max_version=6, android_version=1)
 def embedding_lookup(b: Builder, node: Node) -> None:
     b.limit_types(1, float32=27)
-    table, output = b.input(1), b.output(0)
+    output = b.output(0)
+    is_int4 = b.tensor(1).type is TensorType.INT4 and output.type is FLOAT32
+    table = b.float_weights(1) if is_int4 else b.input(1)
     lookups = _indexes(b, 0, table.shape[:1])
     if not (table.type.is_quantized and output.type is FLOAT32):
         b.emit(Op.EMBEDDING_LOOKUP, [lookups, table], [output])

@@ -81,7 +81,7 @@ def split_v(b: Builder, node: Node) -> None:
     axis = b.axis(b.integer(2, "axis"), len(b.shape(0)))
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 1:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < (0 if b.may_fold_to_empty else 1):
         b.refuse(Reason.OPERAND_VALUE, f"the sizes {sizes} must be positive and add up to {x.shape[axis]}")
     for output, start, size in zip(all_outputs(b, node, len(sizes)), itertools.accumulate(sizes, initial=0), sizes):
         begin, extents = [0] * len(x.shape), list(x.shape)

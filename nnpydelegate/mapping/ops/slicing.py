@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from nnpydelegate import nnapi
 from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping.builder import Argument, Builder
-from nnpydelegate.mapping.ops.common import BOOL, MAX_INDEX_TABLE, NONE, number, require_same_quantization
+from nnpydelegate.mapping.ops.common import require_same_quantization
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Array, Op, Operand, Shape
 from nnpydelegate.tflite.graph import Node
@@ -38,6 +37,9 @@ def strided_slice(b: Builder, node: Node) -> None:
             subscript = slice(subscript, subscript + 1)
         start, stop, step = subscript.indices(extent)
         if not range(start, stop, step):
+            if b.may_fold_to_empty:
+                b.fold(np.broadcast_to(0, x.shape)[tuple(subscripts)])
+                return
             b.refuse(Reason.OPERAND_VALUE, f"the result is empty along axis {axis}")
         end_mask |= (stop < 0) << axis  # going backwards through element 0 has no end index
         begin.append(start)
@@ -158,25 +160,4 @@ def tile(b: Builder, node: Node) -> None:
 
 @maps("DYNAMIC_UPDATE_SLICE", level=EXTENDED, max_version=6)
 def dynamic_update_slice(b: Builder, node: Node) -> None:
-    """Stretches the update to the full shape, one axis at a time, and selects it where it belongs."""
-    x, update, starts = b.input(0), b.input(1), b.input(2)
-    rank = len(x.shape)
-    fits = len(update.shape) == rank and all(part <= whole for part, whole in zip(update.shape, x.shape))
-    if not fits or starts.shape != (rank,) or max(x.shape, default=0) > MAX_INDEX_TABLE:
-        b.refuse(Reason.OPERAND_VALUE, f"cannot place {list(update.shape)} in {list(x.shape)}")
-    require_same_quantization(b, [x, update])
-
-    def clamped(values: Operand, top: int) -> Operand:
-        return b.apply(Op.MINIMUM, [b.apply(Op.MAXIMUM, [values, number(0, values)]), number(top, values)])
-
-    inside = nnapi.constant(BOOL, True)
-    for axis, (part, whole) in enumerate(zip(update.shape, x.shape)):
-        if part < whole:
-            start = clamped(b.apply(Op.SLICE, [starts, [axis], [1]]), whole - part)
-            offsets = b.apply(Op.SUB, [nnapi.constant(starts.type, np.arange(whole)), start, NONE])
-            nearest = clamped(offsets, part - 1)
-            update = b.apply(Op.GATHER, [update, axis, nearest]) if part > 1 else update
-            is_covered = b.apply(Op.EQUAL, [offsets, nearest], BOOL)
-            along_axis = b.apply(Op.RESHAPE, [is_covered, [whole] + [1] * (rank - axis - 1)])
-            inside = b.apply(Op.LOGICAL_AND, [inside, along_axis])
-    b.emit(Op.SELECT, [inside, update, x], [b.output(0)])
+    b.emit(Op.DYNAMIC_UPDATE_SLICE, [b.input(0), b.input(1), b.input(2)], [b.output(0)])

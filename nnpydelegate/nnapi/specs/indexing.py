@@ -68,6 +68,16 @@ def strided_slice(call: Call) -> params.Slice:
     return params.Slice(tuple(max(indexes.start, 0) for indexes in taken), steps, tuple(map(len, taken)))
 
 
+@spec(EXTENDED, Op.DYNAMIC_UPDATE_SLICE)
+def dynamic_update_slice(call: Call) -> None:
+    x, update, starts = call.takes(EVERY_TYPE, [DATA, DATA, INDEXES])
+    call.keeps_quantization(x, update, call.outputs[0])
+    call.has_shape(starts, len(x.shape))
+    fits = len(update.shape) == len(x.shape) and all(part <= whole for part, whole in zip(update.shape, x.shape))
+    call.insist(fits, Rule.SHAPE, "cannot place {} in {}", list(update.shape), list(x.shape))
+    call.gives(x.shape)
+
+
 @spec(29, Op.GATHER)
 def gather(call: Call) -> params.Gather:
     x, _, indices, *_ = call.takes(MOVED_NUMBERS, [DATA, INT, INDEXES], Since(EXTENDED, [INT]))
