@@ -10,11 +10,14 @@ OK, ERROR = 0, 1
 ALLOW_DYNAMIC_TENSORS = 1  # the only delegate flag that suits every model
 NO_TENSOR = -1
 NO_BUFFER_HANDLE = -1
-AFFINE_QUANTIZATION = 1
+AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION = 1, 2
 DEQUANTIZE, CUSTOM, DELEGATE = 6, 32, 51
 
 libc = ctypes.CDLL(None)
 _malloc = CFUNCTYPE(c_void_p, c_size_t)(("malloc", libc))
+free = CFUNCTYPE(None, c_void_p)(("free", libc))
+
+_INTS = c_int * (1 << 29)  # for any length: ctypes makes a class, and half forgets it, for each one it is asked for
 
 # The runtime copies these structs by its own size, so they leave room for fields that a later release adds.
 _GROWTH = ("growth", ctypes.c_char * 128)
@@ -52,6 +55,10 @@ class Tensor(Structure):
 
 class AffineQuantization(Structure):
     _fields_ = (("scales", c_void_p), ("zero_points", c_void_p), ("dimension", c_int))
+
+
+class TfLiteBlockwiseQuantization(Structure):
+    _fields_ = (("scales_tensor", c_int), ("zero_points_tensor", c_int), ("block_size", c_int), ("dimension", c_int))
 
 
 class SparseDimension(Structure):
@@ -114,6 +121,10 @@ class DelegateParams(Structure):
     _fields_ = (("delegate", c_void_p), ("nodes", c_void_p), ("inputs", c_void_p), ("outputs", c_void_p))
 
 
+# On x86-64 and AArch64 alike, a struct this large leaves the other arguments where they are, whatever its exact size.
+REPLACE_NODES = CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)
+
+
 class Context(Structure):
     _fields_ = (
         ("tensors_size", c_size_t),
@@ -124,7 +135,7 @@ class Context(Structure):
         ("report_error", CFUNCTYPE(None, c_void_p, c_char_p)),
         ("add_tensors", c_void_p),
         ("get_node_and_registration", CFUNCTYPE(c_int, c_void_p, c_int, c_void_p, c_void_p)),
-        ("replace_node_subsets", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
+        ("replace_node_subsets", REPLACE_NODES),
         ("recommended_num_threads", c_int),
         ("unused", c_void_p * 9),
         ("preview_partitioning", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_void_p)),
@@ -139,11 +150,20 @@ def address_of_function(function: Any) -> int:
     return c_void_p.from_address(ctypes.addressof(function)).value or 0
 
 
+def set_function(field: int, function: Any) -> None:
+    """Assigning to a struct's field would keep the function alive for as long as the struct."""
+    c_void_p.from_address(field).value = address_of_function(function)
+
+
 def read_ints(address: int | None) -> tuple[int, ...]:
     """A TfLiteIntArray is a count and then the values. NULL counts as empty."""
     if not address:
         return ()
-    return tuple((c_int * c_int.from_address(address).value).from_address(address + 4)[:])
+    return tuple(_INTS.from_address(address + 4)[: c_int.from_address(address).value])
+
+
+def empty_array(address: int) -> None:
+    c_int.from_address(address).value = 0
 
 
 def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:

@@ -23,10 +23,11 @@ def wrap(interpreter: AnyInterpreter, **options: Any) -> AnyInterpreter:
     checked = _checked(options)
     session, others = open_session(interpreter), _other_delegates(interpreter)
     host.refuse_if_viewed(interpreter)
-    graphs = session.read(interpreter, others)
-    attachment = session.schedule(interpreter, graphs, checked, has_xnnpack=bool(session.defaults))
-    host.refuse_if_viewed(interpreter)  # compiling takes a while
-    session.switch(interpreter, [*others, attachment])
+    with session.changing(interpreter):
+        graphs = session.read(interpreter, others)
+        attachment = session.schedule(interpreter, graphs, checked, has_xnnpack=bool(session.defaults))
+        host.refuse_if_viewed(interpreter)  # compiling takes a while
+        session.switch(interpreter, [*others, attachment])
     return interpreter
 
 
@@ -74,10 +75,11 @@ class Delegate:
         earlier += [other._get_native_delegate_pointer() for other in others]
         # Allocating applies XNNPACK, which must wait for any delegates that follow.
         is_last = len(earlier) == len(delegates) - 1
-        graphs = session.read(interpreter, [address_of(entry) for entry in earlier], allocate=is_last)
-        has_xnnpack = bool(session.defaults) or not is_last
-        attachment = session.schedule(interpreter, graphs, self._options, has_xnnpack=has_xnnpack)
-        (session.switch if is_last else session.add)(interpreter, [*earlier, attachment])
+        with session.changing(interpreter):
+            graphs = session.read(interpreter, [address_of(entry) for entry in earlier], allocate=is_last)
+            has_xnnpack = bool(session.defaults) or not is_last
+            attachment = session.schedule(interpreter, graphs, self._options, has_xnnpack=has_xnnpack)
+            (session.switch if is_last else session.add)(interpreter, [*earlier, attachment])
         return session.probe.address
 
 

@@ -58,8 +58,14 @@ def _allocate(interpreter: Interpreter, subgraph: int) -> None:
 
 def allocate(interpreter: Interpreter, subgraph: int) -> str | None:
     """Returns why it failed, if it did. A strict backend's error comes even if it succeeded, but then only once."""
-    if subgraph == 0 and not _xnnpack_is_up_to_the_user(interpreter):
-        subgraph = -1  # older runtimes apply XNNPACK only for this, and so not for signature runners
+    failure = _try_twice(interpreter, subgraph)
+    if not failure and subgraph == 0 and not _xnnpack_is_up_to_the_user(interpreter):
+        # Older runtimes apply XNNPACK only for -1, and give it up for good if the shapes are not valid yet.
+        return _try_twice(interpreter, -1)
+    return failure
+
+
+def _try_twice(interpreter: Interpreter, subgraph: int) -> str | None:
     failure = None
     for _ in range(2):
         try:
@@ -89,6 +95,12 @@ def entry_points(interpreter: Interpreter) -> dict[int, list[int]]:
         for key, signature in interpreter._interpreter.GetSignatureDefs().items()
     }
     return {**found, 0: interpreter._interpreter.InputIndices().tolist()}
+
+
+def has_delegate_nodes(interpreter: Interpreter) -> bool:
+    """In the main subgraph. Delegates append their nodes, which are the only ones with no operator in the file."""
+    count = interpreter._interpreter.NumNodes()
+    return bool(count) and "delegate" in interpreter._interpreter.NodeName(count - 1).lower()
 
 
 def main_outputs(interpreter: Interpreter) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.execution import signals_postponed
 from nnpydelegate.runtime import abi, host
-from nnpydelegate.runtime.reader import Constants, read_graph
+from nnpydelegate.runtime.reader import LiveReader
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Quantization, Tensor, TensorType
 from nnpydelegate.tflite.writer import write_model
@@ -33,7 +33,7 @@ def check_layout(runtime: ModuleType) -> None:
         _check_tensors(context, graph)
         subgraph = Subgraph(context)
         _check_nodes(subgraph)
-        _expect("the graph", _summary(read_graph(subgraph, Constants(None))), _summary(graph))
+        _expect("the graph", _summary(LiveReader(None).read(subgraph)), _summary(graph))
         visits.append(context)
 
     with warnings.catch_warnings():

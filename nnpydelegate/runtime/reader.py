@@ -3,51 +3,95 @@
 import ctypes
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import DTypeLike, NDArray
 
 from nnpydelegate.runtime import abi
+from nnpydelegate.runtime.model_memory import ModelMemory
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import Graph, Node, Quantization, SparseDimension, Sparsity, Tensor, TensorType
-from nnpydelegate.tflite.options import op_name, options_from_struct, type_from_c
+from nnpydelegate.tflite.options import called_subgraphs, link_subgraphs, op_name, options_from_struct, type_from_c
+
+Ports = tuple[Sequence[int], Sequence[int]]  # the indexes of a subgraph's inputs and of its outputs
 
 
-class Constants:
-    """Constants that outlive the interpreter: views of the model's bytes if it was given any, and otherwise copies."""
+class LiveReader:
+    """Reads the subgraphs of one interpreter. Shapes are the current ones."""
 
-    def __init__(self, model_content: bytes | None) -> None:
-        self._content = np.frombuffer(model_content or b"", np.uint8)
-        self._start = self._content.ctypes.data
-        self._copies: dict[tuple[int, int], NDArray[np.uint8]] = {}
+    def __init__(self, model_content: bytes | None, main_ports: Ports | None = None) -> None:
+        self._memory, self._main_ports = ModelMemory(model_content), main_ports
+        self._file: Any = None  # the model's flatbuffer: a context does not list its inputs and outputs
+        self._graphs: dict[int, Graph] = {}
 
-    def read(self, address: int, size: int) -> NDArray[np.uint8]:
-        offset = address - self._start
-        if 0 <= offset <= self._content.size - size:
-            return self._content[offset : offset + size]
-        if (address, size) not in self._copies:  # tensors can share a buffer
-            self._copies[address, size] = np.frombuffer(ctypes.string_at(address, size), np.uint8)
-        return self._copies[address, size]
+    def read(self, subgraph: Subgraph) -> Graph:
+        """Also reads the subgraphs that it calls, because a delegate is not always applied to those."""
+        pending = [subgraph.index]
+        while pending:
+            if (index := pending.pop()) not in self._graphs:
+                with subgraph.sibling(index) as sibling:
+                    self._graphs[index] = self._read_graph(sibling)
+                pending += [called for node in self._graphs[index].nodes for called in called_subgraphs(node)]
+        return self._graphs[subgraph.index]
+
+    def link(self) -> None:
+        """Let nodes reach their subgraphs. Without the file, the order of those graphs' ports is unknown."""
+        if self._file:
+            link_subgraphs(self._graphs.values())
+
+    def _read_graph(self, subgraph: Subgraph) -> Graph:
+        self._file = self._file or next(self._files(subgraph), None)
+        stored = self._file and self._file.Subgraphs(subgraph.index)
+        originals = subgraph.original_nodes()
+        operands = [[abi.read_ints(array) for array in (n.inputs, n.outputs, n.intermediates)] for n, _ in originals]
+        if stored:
+            inputs, outputs = _stored_ports(stored)
+            for index, arrays in enumerate(operands):
+                if abi.NO_TENSOR in arrays[1]:  # a WHILE that has been prepared blanks the outputs that nothing reads
+                    arrays[1] = tuple(_stored_ports(stored.Operators(index))[1])
+        elif subgraph.index == 0 and self._main_ports:
+            inputs, outputs = self._main_ports
+        else:
+            inputs, outputs = _deduced_ports(subgraph, operands)
+        # The kernels' scratch tensors come after the model's.
+        used = {index for arrays in operands for array in arrays for index in array}.union(inputs, outputs)
+        tensors = _read_tensors(subgraph, max(used, default=-1) + 1, self._memory)
+        nodes = [_read_node(index, *pair, operands[index], tensors) for index, pair in enumerate(originals)]
+        return Graph(tensors, nodes, _present(inputs, tensors), _present(outputs, tensors), subgraph.index)
+
+    def _files(self, subgraph: Subgraph) -> Iterator[Any]:
+        """Names and constants point into the file."""
+        for tensor in subgraph.tensors():
+            name = ctypes.c_void_p.from_buffer(tensor, abi.Tensor.name.offset).value
+            for address in (name, tensor.allocation_type == abi.Allocation.CONSTANT and tensor.data):
+                if address and (file := self._memory.file_at(address)) is not None:
+                    yield schema.Model.GetRootAs(file.data)
 
 
-def read_graph(
-    subgraph: Subgraph, constants: Constants, inputs: Sequence[int] | None = None, outputs: Sequence[int] | None = None
-) -> Graph:
-    """Shapes are the current ones. A context does not list its inputs and outputs: unless given, they are deduced."""
-    originals = subgraph.original_nodes()
-    operands = [[abi.read_ints(array) for array in (n.inputs, n.outputs, n.intermediates)] for n, _ in originals]
-    if outputs is None:
-        outputs = sorted({index for subset in subgraph.preview(subgraph.execution_plan()) for index in subset.outputs})
-    # The kernels' scratch tensors come after the model's.
-    used = {index for arrays in operands for array in arrays for index in array}.union(inputs or (), outputs)
-    tensors = [_read_tensor(index, subgraph.tensor(index), constants) for index in range(max(used, default=-1) + 1)]
-    nodes = [_read_node(index, *pair, operands[index], tensors) for index, pair in enumerate(originals)]
-    if inputs is None:
-        unmade = {tensor for node in nodes for tensor in node.inputs} - {t for node in nodes for t in node.outputs}
-        inputs = sorted(t.index for t in unmade if t and t.data is None and not t.is_variable)
-    return Graph(tensors, nodes, _present(inputs, tensors), _present(outputs, tensors), subgraph.index)
+def _stored_ports(table: Any) -> Ports:
+    inputs = [table.Inputs(position) for position in range(table.InputsLength())]
+    return inputs, [table.Outputs(position) for position in range(table.OutputsLength())]
+
+
+def _deduced_ports(subgraph: Subgraph, operands: list[list[tuple[int, ...]]]) -> Ports:
+    read, made = ({index for arrays in operands for index in arrays[side]} for side in (0, 1))
+    unmade = {index: subgraph.tensor(index) for index in sorted(read - made - {abi.NO_TENSOR})}
+    inputs = [i for i, raw in unmade.items() if raw.allocation_type != abi.Allocation.CONSTANT and not raw.is_variable]
+    return inputs, sorted({index for subset in subgraph.preview(subgraph.execution_plan()) for index in subset.outputs})
+
+
+def _read_tensors(subgraph: Subgraph, count: int, memory: ModelMemory) -> list[Tensor]:
+    tensors = [_read_tensor(index, subgraph.tensor(index), memory) for index in range(count)]
+    for tensor, raw in zip(tensors, subgraph.tensors()):
+        if raw.quantization_type == abi.BLOCKWISE_QUANTIZATION:
+            blocks = abi.TfLiteBlockwiseQuantization.from_address(raw.quantization)
+            index = blocks.scales_tensor
+            scales = _read_tensor(index, subgraph.tensor(index), memory) if subgraph.has_tensor(index) else None
+            tensor.quantize_in_blocks(scales, blocks.block_size, has_zero_points=blocks.zero_points_tensor >= 0)
+    return tensors
 
 
 def _read_node(
@@ -66,21 +110,20 @@ def _read_node(
 
 
 def _present(indexes: Sequence[int], tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    """A WHILE that has been prepared blanks the outputs that nothing reads."""
     return tuple(tensors[index] for index in indexes if index != abi.NO_TENSOR)
 
 
-def _read_tensor(index: int, raw: abi.Tensor, constants: Constants) -> Tensor:
+def _read_tensor(index: int, raw: abi.Tensor, memory: ModelMemory) -> Tensor:
     tensor = Tensor(index, _text(raw.name), type_from_c(raw.type), abi.read_ints(raw.dims), is_variable=raw.is_variable)
     tensor.shape_signature = abi.read_ints(raw.dims_signature) or None
     if raw.quantization_type == abi.AFFINE_QUANTIZATION:
         tensor.quantization = _read_quantization(raw)
-    elif raw.quantization_type:
-        tensor.type = TensorType.UNKNOWN  # quantized in blocks, which `Tensor` cannot describe
+    elif raw.quantization_type > abi.BLOCKWISE_QUANTIZATION:
+        tensor.type = TensorType.UNKNOWN  # quantized in a way that `Tensor` cannot describe
     if raw.sparsity:
         tensor.sparsity = _read_sparsity(abi.Sparsity.from_address(raw.sparsity))
     if raw.allocation_type == abi.Allocation.CONSTANT and raw.data:
-        tensor.data = _view_as(constants.read(raw.data, raw.bytes), tensor)
+        tensor.data = _view_as(memory.read(raw.data, raw.bytes), tensor)
     return tensor
 
 

@@ -9,46 +9,54 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 
 from nnpydelegate.base.errors import DelegateError
-from nnpydelegate.runtime import abi, host
+from nnpydelegate.runtime import abi, host, scratch
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import TensorType
 from nnpydelegate.tflite.options import type_from_c
-
-_RESIZABLE = (abi.Allocation.ARENA, abi.Allocation.PERSISTENT, abi.Allocation.DYNAMIC)
 
 
 class Redelegation:
     """Use it with signals postponed, and with no view of the interpreter's memory alive."""
 
-    def __init__(self, interpreter: host.Interpreter, probe: host.Probe, subgraphs: dict[int, Subgraph]) -> None:
-        self._interpreter, self._probe, self._subgraphs = interpreter, probe, subgraphs
+    def __init__(
+        self, interpreter: host.Interpreter, probe: host.Probe, subgraphs: dict[int, Subgraph], *, is_blank: bool
+    ) -> None:
+        """A blank interpreter has never been allocated by its user, so it has no contents to keep."""
+        self._interpreter, self._probe, self._subgraphs, self._is_blank = interpreter, probe, subgraphs, is_blank
 
     def visit(self, action: Callable[[Subgraph], int | None]) -> None:
-        """Call `action` inside each subgraph. Afterwards the runtime plans the memory of the allocated ones anew."""
+        """Call `action` inside each subgraph. Afterwards the runtime plans the memory of the allocated ones anew.
+
+        A subgraph that the runtime resizes meanwhile has its delegates applied again, and so is visited again.
+        """
         known = {subgraph.address: subgraph for subgraph in self._subgraphs.values()}
+        least_index = 0  # they come in order
 
         def prepare(context: int) -> int | None:
-            subgraph = known.get(context) or Subgraph(context)
-            return action(self._subgraphs.setdefault(subgraph.index, subgraph))
+            nonlocal least_index
+            if context not in known:
+                known[context] = subgraph = Subgraph(context, least_index)
+                least_index, self._subgraphs[subgraph.index] = subgraph.index, subgraph
+            return action(known[context])
 
         self._probe.apply(self._interpreter, prepare)
 
     @contextlib.contextmanager
     def keeping_contents(self, first: Callable[[Subgraph], None] = lambda subgraph: None) -> Iterator[None]:
-        """Carry the inputs and variables across plans of memory, from a visit on that also does `first`."""
+        """Carry the inputs and the state across plans of memory, from a visit on that also does `first`."""
         inputs = host.entry_points(self._interpreter)
         saved: dict[tuple[Subgraph, int], bytes] = {}
 
         def save(subgraph: Subgraph) -> None:
             variables = [index for index, tensor in enumerate(subgraph.tensors()) if tensor.is_variable]
-            for index in (*inputs.get(subgraph.index, ()), *variables):
+            for index in (*inputs.get(subgraph.index, ()), *variables, *scratch.custom_state(subgraph)):
                 tensor = subgraph.tensor(index)
                 if tensor.data and tensor.allocation_type in (abi.Allocation.ARENA, abi.Allocation.PERSISTENT):
-                    saved[subgraph, index] = ctypes.string_at(tensor.data, tensor.bytes)
+                    saved.setdefault((subgraph, index), bytes((ctypes.c_char * tensor.bytes).from_address(tensor.data)))
             first(subgraph)
 
         try:
-            self.visit(save)
+            self.visit(first if self._is_blank else save)
             yield
         finally:
             for (subgraph, index), contents in saved.items():
@@ -59,6 +67,12 @@ class Redelegation:
     def apply_only(self, delegates: Sequence[int]) -> set[int]:
         """Apply exactly these delegates, in order, and return those that hold a node. As ever, one may decline."""
         errors: list[RuntimeError] = []
+        applied: set[int] = set()
+
+        def finish(subgraph: Subgraph) -> None:
+            applied.update(subgraph.delegated_nodes())
+            scratch.retire_replaced_nodes(subgraph)
+
         with self.keeping_contents():
             self._strip()
             for delegate in delegates:
@@ -69,8 +83,7 @@ class Redelegation:
             # A subgraph that was not ready when a delegate came keeps its old plan of memory, until the next visit.
             for index in self._subgraphs:
                 host.allocate(self._interpreter, index)
-            applied: set[int] = set()
-            self.visit(lambda subgraph: applied.update(subgraph.delegated_nodes()))
+            self.visit(finish)
         for own in errors:
             if isinstance(own, DelegateError):
                 raise own
@@ -82,13 +95,15 @@ class Redelegation:
         delegated: set[int] = set()
 
         def disguise(subgraph: Subgraph) -> None:
+            halves = {i for i, raw in enumerate(subgraph.tensors()) if type_from_c(raw.type) is TensorType.FLOAT16}
             for index, (node, registration) in enumerate(subgraph.original_nodes()):
-                if any(_type(tensor) is TensorType.FLOAT16 for tensor in _tensors(subgraph, node.inputs)):
-                    codes[subgraph.index, index], registration.builtin_code = registration.builtin_code, abi.DEQUANTIZE
+                if not halves.isdisjoint(abi.read_ints(node.inputs)):
+                    codes.setdefault((subgraph.index, index), registration.builtin_code)
+                    registration.builtin_code = abi.DEQUANTIZE
 
         def tidy(subgraph: Subgraph) -> None:
-            for index, (node, registration) in enumerate(subgraph.original_nodes()):
-                _restore_temporaries(subgraph, node)
+            scratch.repair_temporaries(subgraph)
+            for index, (_, registration) in enumerate(subgraph.original_nodes()):
                 registration.builtin_code = codes.get((subgraph.index, index), registration.builtin_code)
             for tensor in subgraph.tensors():
                 if tensor.buffer_handle == abi.NO_BUFFER_HANDLE:
@@ -108,37 +123,3 @@ class Redelegation:
     def _fail_in(self, index: int) -> None:
         with contextlib.suppress(RuntimeError):
             self.visit(lambda subgraph: abi.ERROR if subgraph.index == index else abi.OK)
-
-
-def forget_cached_weights(subgraph: Subgraph) -> None:
-    """Restart the CPU kernels that compute something once into persistent memory: they do not notice when it moves."""
-    for index in subgraph.execution_plan():
-        node, registration = subgraph.node(index)
-        caches = any(
-            tensor.allocation_type == abi.Allocation.PERSISTENT
-            and not tensor.is_variable
-            and _type(tensor) is not TensorType.RESOURCE
-            for tensor in (*_tensors(subgraph, node.outputs), *_tensors(subgraph, node.temporaries))
-        )
-        if caches and not node.delegate and registration.init and registration.free:
-            is_custom = registration.builtin_code == abi.CUSTOM
-            settings = (node.custom_data, node.custom_data_size) if is_custom else (node.builtin_data, 0)
-            old, node.user_data = node.user_data, registration.init(subgraph.address, *settings)
-            registration.free(subgraph.address, old)
-
-
-def _restore_temporaries(subgraph: Subgraph, node: abi.Node) -> None:
-    """The temporaries of a delegated node keep their shape but lose their size, and its kernel checks the shape."""
-    for index in set(abi.read_ints(node.temporaries)) - {abi.NO_TENSOR}:
-        tensor = subgraph.tensor(index)
-        is_lost = tensor.dims and not tensor.bytes and not tensor.data
-        if is_lost and tensor.allocation_type in _RESIZABLE and _type(tensor).dtype is not None:
-            subgraph.resize(index, subgraph.shape(index))
-
-
-def _tensors(subgraph: Subgraph, array: int) -> list[abi.Tensor]:
-    return [subgraph.tensor(index) for index in abi.read_ints(array) if index != abi.NO_TENSOR]
-
-
-def _type(tensor: abi.Tensor) -> TensorType:
-    return type_from_c(tensor.type)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.execution import Cpu, LiveGraph, make_schedule, signal_errors_kept, signals_postponed
 from nnpydelegate.planning.options import Options
-from nnpydelegate.runtime import abi, host
+from nnpydelegate.runtime import abi, host, scratch
 from nnpydelegate.runtime.attachment import Attachment
+from nnpydelegate.runtime.interception import Interception
 from nnpydelegate.runtime.layout import check_layout
-from nnpydelegate.runtime.reader import Constants, read_graph
-from nnpydelegate.runtime.redelegation import Redelegation, forget_cached_weights
+from nnpydelegate.runtime.reader import LiveReader
+from nnpydelegate.runtime.redelegation import Redelegation
 from nnpydelegate.runtime.subgraph import Subgraph
 
 
@@ -39,6 +41,8 @@ class Session:
     # The delegates that the runtime made itself, such as XNNPACK. They can only be found while they hold a node.
     defaults: list[int] = field(default_factory=list)
     _in_use: list[Attachment] = field(default_factory=list)  # those that the runtime may point to
+    _is_blank: bool = False  # only we have allocated the interpreter, and the user has not had it back yet
+    _owes_defaults: bool = False  # the default delegates were kept from taking their nodes
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -47,33 +51,71 @@ class Session:
     def read(self, interpreter: host.Interpreter, others: Sequence[int], *, allocate: bool = True) -> list[LiveGraph]:
         """Read every subgraph, and the nodes that the `others` among the delegates hold."""
         entry_points = host.entry_points(interpreter)
-        constants = Constants(getattr(interpreter, "_model_content", None))
-        graphs: list[LiveGraph] = []
+        main_ports = (entry_points[0], host.main_outputs(interpreter))
+        reader = LiveReader(getattr(interpreter, "_model_content", None), main_ports)
+        graphs: dict[int, LiveGraph] = {}
 
         def read_one(subgraph: Subgraph) -> None:
-            forget_cached_weights(subgraph)
-            ports = (entry_points[0], host.main_outputs(interpreter)) if subgraph.index == 0 else ()
-            graph, delegated = read_graph(subgraph, constants, *ports), subgraph.delegated_nodes()
+            scratch.forget_cached_weights(subgraph)
+            graph, delegated = reader.read(subgraph), subgraph.delegated_nodes()
             known = (*others, *map(address_of, self._in_use), *self.defaults)
             self.defaults += [address for address in delegated if address not in known]
             kinds = {tensor: subgraph.tensor(tensor.index).allocation_type for tensor in graph.tensors}
-            graphs.append(
-                LiveGraph(
-                    graph,
-                    is_entry_point=subgraph.index in entry_points,
-                    taken={index for other in others for index in delegated.get(other, ())},
-                    dynamic={t for t, kind in kinds.items() if kind == abi.Allocation.DYNAMIC and t.type.dtype},
-                    precomputed={t for t, kind in kinds.items() if kind == abi.Allocation.COMPUTED_IN_PREPARE},
-                )
+            graphs[subgraph.index] = LiveGraph(
+                graph,
+                is_entry_point=subgraph.index in entry_points,
+                taken={index for other in others for index in delegated.get(other, ())},
+                dynamic={t for t, kind in kinds.items() if kind == abi.Allocation.DYNAMIC and t.type.dtype},
+                precomputed={t for t, kind in kinds.items() if kind == abi.Allocation.COMPUTED_IN_PREPARE},
             )
             if failures.get(subgraph.index):
                 _refuse_if_planned(subgraph, failures[subgraph.index])
 
-        # Allocating makes the runtime create XNNPACK, while there are still nodes for it to be found by.
+        self.delegates = self.delegates or list(others)
+        failures = self._allocate(interpreter, is_new=not self.subgraphs and not others) if allocate else {}
+        with signals_postponed(), self._redelegation(interpreter).keeping_contents(read_one):
+            reader.link()
+            return [graphs[index] for index in sorted(graphs)]
+
+    def _allocate(self, interpreter: host.Interpreter, *, is_new: bool) -> dict[int, str | None]:
+        """This works out the shapes, and makes the runtime create XNNPACK while there are nodes to find it by."""
+        entry_points = host.entry_points(interpreter)
+        if is_new and not host.has_delegate_nodes(interpreter):
+            with signals_postponed():
+                failures = self._allocate_without_defaults(interpreter)
+                if not self._owes_defaults or not any(failures.values()):
+                    return failures
+                self._apply_only(interpreter, [])  # perhaps only XNNPACK has a kernel for some node
         with signal_errors_kept():
-            failures = {index: host.allocate(interpreter, index) for index in entry_points if allocate}
-        with signals_postponed(), Redelegation(interpreter, self.probe, self.subgraphs).keeping_contents(read_one):
-            return graphs
+            return {index: host.allocate(interpreter, index) for index in entry_points}
+
+    def _allocate_without_defaults(self, interpreter: host.Interpreter) -> dict[int, str | None]:
+        """XNNPACK would spend time and memory on packing the weights of nodes that it is about to lose."""
+        with Interception() as interception:
+
+            def intercept(subgraph: Subgraph) -> None:
+                scratch.forget_cached_weights(subgraph)
+                interception.cover(subgraph)
+
+            with self._redelegation(interpreter).keeping_contents(intercept):
+                self._is_blank = not any(subgraph.has_memory for subgraph in self.subgraphs.values())
+            failures = {index: host.allocate(interpreter, index) for index in host.entry_points(interpreter)}
+        self.defaults += interception.delegates
+        self._owes_defaults = bool(interception.delegates)
+        return failures
+
+    @contextlib.contextmanager
+    def changing(self, interpreter: host.Interpreter) -> Iterator[None]:
+        """Put this around `read` and what follows it, so that an error leaves no node withheld from XNNPACK."""
+        try:
+            yield
+        finally:
+            if self._owes_defaults:
+                self.switch(interpreter, self.delegates)
+            self._is_blank = False
+
+    def _redelegation(self, interpreter: host.Interpreter) -> Redelegation:
+        return Redelegation(interpreter, self.probe, self.subgraphs, is_blank=self._is_blank)
 
     def schedule(
         self, interpreter: host.Interpreter, graphs: Sequence[LiveGraph], options: Options, *, has_xnnpack: bool
@@ -101,13 +143,12 @@ class Session:
 
     def _apply_only(self, interpreter: host.Interpreter, delegates: Sequence[Attachment | int]) -> None:
         busy = _busy(delegates)
-        if not busy and not self._in_use:
+        if not busy and not self._in_use and not self._owes_defaults:
             return  # the interpreter stays exactly as it is
         self._in_use += busy
         addresses = [address_of(entry) for entry in delegates if isinstance(entry, int) or entry in busy]
-        redelegation = Redelegation(interpreter, self.probe, self.subgraphs)
-        applied = redelegation.apply_only([*addresses, *self.defaults])
-        self._in_use = busy
+        applied = self._redelegation(interpreter).apply_only([*addresses, *self.defaults])
+        self._in_use, self._owes_defaults = busy, False
         if any(attachment.address not in applied for attachment in _busy(delegates)):
             raise DelegateError("the interpreter dropped the delegate, because another one failed")
 
@@ -122,10 +163,9 @@ def _busy(delegates: Sequence[Attachment | int]) -> list[Attachment]:
 
 def _refuse_if_planned(subgraph: Subgraph, failure: str | None) -> None:
     """A subgraph that cannot be allocated now would keep its old plan of memory under the new nodes."""
-    planned = any(tensor.data and tensor.allocation_type == abi.Allocation.ARENA for tensor in subgraph.tensors())
     lacks_kernel = any(
         registration.builtin_code == abi.CUSTOM and not registration.prepare and not node.delegate
         for node, registration in map(subgraph.node, subgraph.execution_plan())
     )
-    if planned and not lacks_kernel:
+    if subgraph.has_memory and not lacks_kernel:
         raise DelegateError(f"give the inputs shapes that the model accepts first: allocating fails with: {failure}")

@@ -1,5 +1,6 @@
 """One subgraph of a live interpreter, reached through its TfLiteContext."""
 
+import contextlib
 import ctypes
 import itertools
 import math
@@ -29,28 +30,61 @@ class Subgraph:
     nodes, so the structs that they return are for immediate use.
     """
 
-    def __init__(self, address: int) -> None:
+    def __init__(self, address: int, least_index: int = 0) -> None:
         self.address = address
         self.context = abi.Context.from_address(address)
         self._open_function = abi.address_of_function(self.context.get_execution_plan)
-        self.index = next(index for index in itertools.count() if self._context_of(index) == address)
+        self.index = next(index for index in itertools.count(least_index) if self._context_of(index) == address)
 
-    def _context_of(self, index: int) -> int | None:
+    def _context_of(self, index: int) -> int:
+        address = self.acquire(index)
+        self.release(index)
+        return address
+
+    def acquire(self, index: int) -> int:
+        """Keep the methods about nodes working for some subgraph, until it is released. Returns its address."""
         found = c_void_p()
         _check(self.context.acquire_subgraph_context(self.address, index, byref(found)), "find a subgraph")
+        return found.value or 0
+
+    def release(self, index: int) -> None:
         self.context.release_subgraph_context(self.address, index)
-        return found.value
+
+    @contextlib.contextmanager
+    def sibling(self, index: int) -> Iterator["Subgraph"]:
+        """Another subgraph of the interpreter, even one that delegates are told to skip."""
+        address = self.acquire(index)
+        try:
+            yield Subgraph(address, index)
+        finally:
+            self.release(index)
 
     @property
     def is_open(self) -> bool:
         """Whether a delegate is being applied to this subgraph. At other times the function is a stub."""
         return abi.address_of_function(self.context.get_execution_plan) == self._open_function
 
+    def has_tensor(self, index: int) -> bool:
+        return bool(0 <= index < self.context.tensors_size)
+
     def tensor(self, index: int) -> abi.Tensor:
+        if not self.has_tensor(index):
+            raise DelegateError(f"the interpreter names tensor {index}, which subgraph {self.index} does not have")
         return self.context.tensors[index]  # type: ignore[no-any-return]
 
     def tensors(self) -> Iterator[abi.Tensor]:
-        return map(self.tensor, range(self.context.tensors_size))
+        array = self.context.tensors
+        return (array[index] for index in range(self.context.tensors_size))
+
+    def indexes(self, array: int) -> list[int]:
+        """The tensors in one of a node's lists, without absent ones, or the garbage that a failed kernel leaves."""
+        count = self.context.tensors_size
+        return [index for index in abi.read_ints(array) if 0 <= index < count]
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it has ever been allocated."""
+        return any(tensor.data and tensor.allocation_type == abi.Allocation.ARENA for tensor in self.tensors())
 
     def shape(self, index: int) -> Shape:
         return abi.read_ints(self.tensor(index).dims)
