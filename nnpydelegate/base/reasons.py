@@ -27,6 +27,8 @@ class Reason(Enum):
     # A backend failed.
     COMPILE_FAILED = auto()
     EXECUTION_FAILED = auto()
+    # It runs on the CPU only until its backend has compiled it.
+    PENDING = auto()
     # Nothing is wrong with the node itself: it makes or reads a constant that another node needs on the CPU.
     FOLLOWER = auto()
 
@@ -34,6 +36,7 @@ class Reason(Enum):
 class Trait(Enum):
     """What it is about a node that broke a rule. Each trait has its own advice in reports."""
 
+    OP = auto()  # the op itself, in any form
     OPTION = auto()  # the value of an option, or of a constant input that acts as one
     TYPE = auto()
     RANK = auto()
@@ -53,9 +56,13 @@ class Cause:
     wanted: str = ""  # what the target level would take: "false", "float32 or uint8", "4 or less"
 
 
+THE_OP = Cause(Trait.OP)
+
+
 @dataclass(frozen=True)
 class Refusal:
     code: Reason
     message: str  # the rule and the actual value, in terms of the TFLite node
     backend: str | None = None
     cause: Cause | None = None  # where `code` alone does not say what to change
+    level: int | None = None  # the feature level that lifts the rule, where the message names one

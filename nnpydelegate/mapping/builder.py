@@ -7,15 +7,17 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.reasons import THE_OP, Cause, Reason, Refusal, Trait
 from nnpydelegate.mapping.facts import inputs_of
 from nnpydelegate.mapping.folding import try_to_fold
 from nnpydelegate.mapping.fragment import Fragment, Refused
 from nnpydelegate.mapping.operands import Operands, check_size, is_alike, is_quantized, like
+from nnpydelegate.mapping.wording import NodeWords, activation_name, input_role, output_role
 from nnpydelegate.nnapi import EXTENDED, Activation, Array, Extension, Op, Operand, OperandType, Operation, Rule, Shape
-from nnpydelegate.nnapi.errors import Violation
+from nnpydelegate.nnapi.errors import BrokenRule
 from nnpydelegate.nnapi.levels import level_name
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK
+from nnpydelegate.nnapi.specs.words import one_of
 from nnpydelegate.tflite.graph import Node, Tensor, TensorType
 
 # An operand, or a setting that becomes a constant: a scalar, or integers that become an int32 tensor.
@@ -58,28 +60,48 @@ class Builder:
 
     # Rules
 
-    def require(self, condition: object, code: Reason, message: str, *, until: int | None = None) -> None:
-        """Refuse the node unless the condition holds. `until` is the level that lifts the rule."""
+    def require(
+        self, condition: object, code: Reason, message: str, *, until: int | None = None, cause: Cause | None = None
+    ) -> None:
+        """Refuse the node unless the condition holds. `until` is the level that lifts the rule.
+
+        `cause` says what to change in the model, for the report's hint.
+        """
         if not condition and (until is None or self.level < until):
             suffix = "" if until is None else f" (below level {level_name(until)})"
-            self._refusals.append(Refusal(code, message + suffix))
+            self._refusals.append(Refusal(code, message + suffix, cause=cause, level=until))
 
-    def refuse(self, code: Reason, message: str) -> NoReturn:
+    def refuse(self, code: Reason, message: str, *, cause: Cause | None = None) -> NoReturn:
         """Refuse the node and stop."""
-        raise Refused([Refusal(code, message)])
+        raise Refused([Refusal(code, message, cause=cause)])
 
-    def needs(self, level: int, what: str) -> None:
-        message = f"{what} needs level {level_name(level)}; the target is {level_name(self.level)}"
-        self.require(self.level >= level, Reason.FEATURE_LEVEL, message)
+    def needs(self, level: int, what: str, *, cause: Cause | None = None) -> None:
+        if self.level < level:
+            message = f"{what} needs level {level_name(level)}; the target is {level_name(self.level)}"
+            cause = THE_OP if what == self._node.op else cause
+            self._refusals.append(Refusal(Reason.FEATURE_LEVEL, message, cause=cause, level=level))
+
+    def require_option(self, name: str, wanted: int = 0, *, until: int | None = None) -> None:
+        """Refuse the node unless one of its options has this value."""
+        if (found := getattr(self._node.options, name)) != wanted:
+            shown, actual = (str(type(found)(value)).lower() for value in (wanted, found))
+            cause = Cause(Trait.OPTION, name, shown)
+            self.require(False, Reason.OPERAND_VALUE, f"{name} must be {shown}, not {actual}", until=until, cause=cause)
+
+    def role(self, index: int) -> str:
+        """What messages call an input, such as "the filter"."""
+        return input_role(self._node, index)
 
     def limit_types(self, index: int, **levels: int) -> None:
         """The level that first takes each type of an input, as in `float32=27, uint8=29`. Others need EXTENDED."""
         name = self.tensor(index).type.name.lower()
         level = levels.get(name, EXTENDED)
-        if level == min(levels.values()):
-            self.needs(level, self._node.op)
-        else:
-            self.require(False, Reason.OPERAND_TYPE, f"input {index} cannot be {name}", until=level)
+        lowest = min(levels.values())
+        self.needs(lowest, self._node.op)
+        if level > max(lowest, self.level):
+            role, taken = self.role(index), [each for each, since in levels.items() if since <= max(lowest, self.level)]
+            cause = Cause(Trait.TYPE, role, one_of(taken))
+            self.require(False, Reason.OPERAND_TYPE, f"{role} cannot be {name}", until=level, cause=cause)
 
     # Inputs
 
@@ -91,7 +113,7 @@ class Builder:
         """An input as TFLite has it. Its stored shape may be stale: use `shape`."""
         tensor = self._node.inputs[index] if self.has_input(index) else None
         if tensor is None:
-            self.refuse(Reason.OPERAND_VALUE, f"input {index} is absent")
+            self.refuse(Reason.OPERAND_VALUE, f"{self.role(index)} is absent")
         return tensor
 
     def shape(self, index: int) -> Shape:
@@ -110,14 +132,14 @@ class Builder:
 
     def _checked_input(self, index: int) -> Tensor:
         tensor = self.tensor(index)
-        self.require(tensor.sparsity is None, Reason.OPERAND_TYPE, f"input {index} cannot be sparse", until=EXTENDED)
-        self.require(
-            tensor.type is not TensorType.INT4, Reason.OPERAND_TYPE, f"input {index} cannot be int4", until=EXTENDED
-        )
+        if tensor.sparsity is not None or tensor.type is TensorType.INT4:
+            role, form = self.role(index), "sparse" if tensor.sparsity else "int4"
+            cause = Cause(Trait.COMPRESSED_WEIGHTS, role)
+            self.require(False, Reason.OPERAND_TYPE, f"{role} cannot be {form}", until=EXTENDED, cause=cause)
         if 0 in self.shape(index) and self.may_fold_to_empty and self.is_constant(index):
             self._empty_inputs.add(self._operands.get(tensor, self.level))
         else:
-            self.require(0 not in self.shape(index), Reason.OPERAND_VALUE, f"input {index} is empty")
+            self.require(0 not in self.shape(index), Reason.OPERAND_VALUE, f"{self.role(index)} is empty")
         return tensor
 
     def float_weights(self, index: int) -> Operand:
@@ -127,7 +149,7 @@ class Builder:
             is_quantized(tensor) or tensor.blocks or tensor.type is TensorType.FLOAT16
         ):
             return self._operands.get(tensor, self.level)
-        message = f"dynamic-range weights must have zero point 0; input {index} does not"
+        message = f"with float data, {self.role(index)} must have zero point 0"
         self.require(
             tensor.quantization is None or not tensor.quantization.zero_points.any(), Reason.QUANTIZATION, message
         )
@@ -139,7 +161,8 @@ class Builder:
         if values is None:
             message = f"the output shape depends on the {what}, known only at run time"
             self.require(not decides_shape, Reason.DYNAMIC_SHAPE, message)
-            self.refuse(Reason.NOT_CONSTANT, f"the {what} (input {index}) must be constant")
+            cause = Cause(Trait.RUN_TIME_VALUE, f"the {what}")
+            self.refuse(Reason.NOT_CONSTANT, f"the {what} must be constant", cause=cause)
         if values.dtype.kind != "i" or values.size > 1 << 16:
             self.refuse(Reason.OPERAND_TYPE, f"the {what} must be a few integers, not {values.size} of {values.dtype}")
         return [int(value) for value in values.flat]
@@ -160,7 +183,7 @@ class Builder:
         """The node's fused activation as a fuse code."""
         code = self._node.options.activation
         is_fusable = 0 <= code <= Activation.RELU6
-        self.require(is_fusable, Reason.FUSED_ACTIVATION, f"only the RELUs can be fused; the activation is {code}")
+        self.require(is_fusable, Reason.FUSED_ACTIVATION, f"the fused activation cannot be {activation_name(code)}")
         return Activation(code) if is_fusable else Activation.NONE
 
     def flex_options(self) -> dict[str, Any]:
@@ -172,7 +195,7 @@ class Builder:
     def output(self, index: int, shape: Sequence[int] | None = None) -> Operand:
         """An output. Give `shape` only where the operation that writes it cannot infer one."""
         if index >= len(self._node.outputs):
-            self.refuse(Reason.OPERAND_VALUE, f"output {index} is absent")
+            self.refuse(Reason.OPERAND_VALUE, "an output is absent")
         tensor = self._node.outputs[index]
         if tensor not in self._outputs:
             self._outputs[tensor] = self._operands.for_output(tensor, self.level)
@@ -184,7 +207,7 @@ class Builder:
     def new_state(self, index: int) -> Operand:
         """The operand for what the variable tensor at this input holds after the call."""
         tensor, state = self.tensor(index), self.input(index)
-        self.require(tensor.is_variable, Reason.OPERAND_VALUE, f"input {index} must be a variable tensor")
+        self.require(tensor.is_variable, Reason.OPERAND_VALUE, f"{self.role(index)} must be a variable tensor")
         return self._new_states.setdefault(tensor, like(state, state.shape))
 
     def skip_outputs(self, *indexes: int) -> None:
@@ -192,7 +215,9 @@ class Builder:
         for index in indexes:
             tensor = self._node.outputs[index]
             self.require(
-                tensor not in self._operands.facts.read, Reason.OPERAND_VALUE, f"output {index} must be unused"
+                tensor not in self._operands.facts.read,
+                Reason.OPERAND_VALUE,
+                f"nothing may read its scratch tensor {tensor.index}",
             )
             self._skipped.add(tensor)
 
@@ -209,14 +234,19 @@ class Builder:
         """Add an operation, checked against its spec. `params` is for an extension, and reaches backends as it is."""
         operands = [_as_operand(argument, inputs[0]) for argument in inputs]
         try:
-            operation = nnapi.make_operation(type, operands, outputs, self.level)
+            operation = nnapi.make_operation(
+                type, operands, outputs, self.level, NodeWords(self._node, self._tensor_of)
+            )
         except nnapi.InvalidOperation as error:
-            raise Refused(map(self._refusal_for, error.violations)) from None
+            # Where the mapping has said why it needs an operation of a higher level, that operation adds nothing.
+            explained = {refusal.level for refusal in self._refusals if refusal.code is Reason.FEATURE_LEVEL}
+            news = [each for each in error.broken if not (each.cause == THE_OP and each.level in explained)]
+            raise Refused(map(self._refusal_for, news)) from None
         if isinstance(type, Extension):
             operation.params = params
         for output in outputs:
             if not output.has_known_shape:
-                self.refuse(Reason.DYNAMIC_SHAPE, f"the output shape of {type.name} cannot be inferred")
+                self.refuse(Reason.DYNAMIC_SHAPE, "the output shape cannot be inferred")
             check_size(output.shape)
         if self.may_fold_to_empty and outputs and all(0 in output.shape for output in outputs):
             for output in outputs:
@@ -256,13 +286,18 @@ class Builder:
         else:
             self.emit(Op.RESHAPE, [self._renamed.get(result, result), result.shape], [output])
 
-    def _refusal_for(self, violation: Violation) -> Refusal:
+    def _tensor_of(self, operand: Operand) -> Tensor | None:
+        written = (tensor for tensor, output in self._outputs.items() if output is operand)
+        return next(written, self._operands.tensors.get(operand))
+
+    def _refusal_for(self, violation: BrokenRule) -> Refusal:
         """Converters store 1 for an extent that they do not know, so shapes that clash may only be placeholders."""
         has_open_shape = any(-1 in (tensor.shape_signature or ()) for tensor in inputs_of(self._node))
         if violation.rule is Rule.SHAPE and has_open_shape and not self._operands.given_shapes:
             message = f"an input's shape is known only at run time; with its placeholder, {violation.message}"
             return Refusal(Reason.DYNAMIC_SHAPE, message)
-        return Refusal(_REASONS.get(violation.rule, Reason.OPERAND_VALUE), violation.message)
+        code = _REASONS.get(violation.rule, Reason.OPERAND_VALUE)
+        return Refusal(code, violation.message, cause=violation.cause, level=violation.level)
 
     # For Lowering, once the mapping function has returned or stopped
 
@@ -271,11 +306,11 @@ class Builder:
         message = f"{node.op} takes {self._inputs_seen} inputs, not {len(node.inputs)}"
         self.require(node.is_custom or len(node.inputs) <= self._inputs_seen, Reason.OPERAND_VALUE, message)
         written = {operand for operation in self._operations for operand in operation.outputs}
-        for index, tensor in enumerate(node.outputs):
+        for tensor in node.outputs:
             operand = self._outputs.get(tensor)
             is_written = operand is not None and (operand in written or operand.is_constant)
             self.require(
-                is_written or tensor in self._skipped, Reason.OPERAND_VALUE, f"nothing computes output {index}"
+                is_written or tensor in self._skipped, Reason.OPERAND_VALUE, f"nothing computes {output_role(node)}"
             )
 
     def _finish(self, refusals: Sequence[Refusal]) -> Fragment:

@@ -1,10 +1,9 @@
 """Lowering the nodes of one graph, at one set of shapes."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.reasons import THE_OP, Reason, Refusal
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.facts import facts_of, inputs_of
 from nnpydelegate.mapping.fragment import Fragment, Refused
@@ -91,10 +90,13 @@ class Lowering:
         if needed is None or needed == EXTENDED:
             return fragment
         # Of the operations that the node would become, each names a level of its own. Only the highest matters.
-        refusals = [refusal for refusal in fragment.refusals if not re.match(r"\w+ needs level", refusal.message)]
-        advice = f"needs level {needed}; the target is {level}"
-        if not any(refusal.code is Reason.FEATURE_LEVEL and advice in refusal.message for refusal in refusals):
-            refusals.insert(0, Refusal(Reason.FEATURE_LEVEL, f"{node.op} {advice}"))
+        refusals = [refusal for refusal in fragment.refusals if refusal.cause != THE_OP]
+        is_new_op = len(refusals) < len(fragment.refusals)
+        if is_new_op or not any(each.code is Reason.FEATURE_LEVEL and each.level == needed for each in refusals):
+            message = f"{'' if is_new_op else 'this '}{node.op} needs level {needed}; the target is {level}"
+            refusals.insert(
+                0, Refusal(Reason.FEATURE_LEVEL, message, cause=THE_OP if is_new_op else None, level=needed)
+            )
         return Fragment(refusals=tuple(refusals))
 
     def _attempt(self, node: Node, level: int) -> Fragment:
@@ -146,7 +148,7 @@ class Lowering:
             kind = "the custom op" if node.is_custom else "the op"
             b.refuse(Reason.UNSUPPORTED_OPERATOR, f"there is no mapping for {kind} {node.op}")
         if mapping.level == EXTENDED and not b.is_extended:
-            b.refuse(Reason.UNSUPPORTED_OPERATOR, f"Android's delegate does not take {node.op}")
+            b.refuse(Reason.UNSUPPORTED_OPERATOR, f"Android's delegate does not take {node.op}", cause=THE_OP)
         b.needs(mapping.level, node.op)
         for limit, until in ((mapping.max_version, None), (mapping.android_version, EXTENDED)):
             message = f"the op version must be at most {limit}, not {node.version}"

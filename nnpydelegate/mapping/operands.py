@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.reasons import Cause, Reason, Refusal, Trait
 from nnpydelegate.mapping.facts import Facts
 from nnpydelegate.mapping.fragment import Refused
 from nnpydelegate.mapping.weights import as_floats, as_signed_floats, shift_to_unsigned
@@ -167,7 +167,9 @@ def _with_quantization(operand: Operand, tensor: Tensor) -> Operand:
     if quantization is not None and is_quantized(tensor):
         if not _has_operand_quantization(tensor):
             message = f"per-channel tensors must be int8 with zero points of 0; tensor {tensor.index} is not"
-            raise Refused([Refusal(Reason.QUANTIZATION, message)])
+            raise Refused(
+                [Refusal(Reason.QUANTIZATION, message, cause=Cause(Trait.PER_CHANNEL, f"tensor {tensor.index}"))]
+            )
         if len(quantization.scales) > 1:
             operand.type = OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL
             operand.channel_scales = np.asarray(quantization.scales, np.float32)

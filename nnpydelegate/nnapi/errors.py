@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
+from nnpydelegate.base.reasons import Cause
+
 
 class ResultCode(IntEnum):
     """Those of NNAPI's result codes that can arise here."""
@@ -38,12 +40,22 @@ class Violation(NamedTuple):
     message: str
 
 
+class BrokenRule(NamedTuple):
+    """A violation, with what a report needs in order to advise on it."""
+
+    rule: Rule
+    message: str
+    cause: Cause | None = None
+    level: int | None = None  # the one that lifts the rule
+
+
 class InvalidOperation(NnapiError):
     """An operation breaks its specification. `violations` has every rule that it breaks."""
 
-    def __init__(self, violations: Sequence[Violation]) -> None:
-        super().__init__(ResultCode.BAD_DATA, "; ".join(violation.message for violation in violations))
-        self.violations = tuple(violations)
+    def __init__(self, broken: Sequence[BrokenRule]) -> None:
+        super().__init__(ResultCode.BAD_DATA, "; ".join(each.message for each in broken))
+        self.broken = tuple(broken)
+        self.violations = tuple(Violation(each.rule, each.message) for each in broken)
 
 
 def require(holds: object, message: str, code: ResultCode = ResultCode.BAD_DATA) -> None:

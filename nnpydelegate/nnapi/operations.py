@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnpydelegate.base.reasons import THE_OP
 from nnpydelegate.nnapi.codes import Extension, Op
 from nnpydelegate.nnapi.errors import InvalidOperation, Rule
 from nnpydelegate.nnapi.levels import EXTENDED
@@ -10,24 +11,29 @@ from nnpydelegate.nnapi.model import Operation
 from nnpydelegate.nnapi.operand import Array, Operand
 from nnpydelegate.nnapi.specs import SPECS
 from nnpydelegate.nnapi.specs.call import Call, Stop
+from nnpydelegate.nnapi.specs.words import Words
 
 MAX_DEFAULTS = 4  # the longest optional tail: LSTM's layer norm weights
 
 
 def make_operation(
-    type: Op | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand], level: int = EXTENDED
+    type: Op | Extension,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Operand],
+    level: int = EXTENDED,
+    words: Words | None = None,
 ) -> Operation:
     """Check an operation at a level, decode its params, and fill in what is unknown of its outputs' shapes.
 
     Raises `InvalidOperation`. Rules that depend on a shape or a setting not yet known wait for `specialize`.
     """
-    call = Call(type.name, tuple(inputs), tuple(outputs), level)
+    call = Call(type.name, tuple(inputs), tuple(outputs), level, words or Words())
     params, is_static = None, True
     try:
         if isinstance(type, Extension):
             _check_extension(type, call)
         else:
-            call.needs_level(SPECS[type].level, Rule.LEVEL, "")
+            call.needs_level(SPECS[type].level, Rule.LEVEL, "", cause=THE_OP)
             params = SPECS[type].check(call)
     except Stop:
         is_static = False

@@ -7,7 +7,7 @@ _UNREAD = Refusal(Reason.OPERAND_VALUE, "it makes a constant that no node reads"
 
 
 def settle_folded(claims: Claims) -> Claims:
-    """Refuse each folded node that the CPU reads, with its reader's code. Delegated readers keep the folded value."""
+    """Refuse each folded node that the CPU reads, and name the reader. Delegated readers keep the folded value."""
     if not claims.folded:
         return claims
     readers: dict[int, list[int]] = {index: [] for index in claims.folded}
@@ -16,22 +16,25 @@ def settle_folded(claims: Claims) -> Claims:
             readers[earlier].append(index)
 
     added = {index: _UNREAD for index, nodes in readers.items() if not nodes and index not in claims.refusals}
-    on_cpu = {index: found[-1] for index, found in claims.refusals.items() if index not in claims.backends} | added
-    pending = sorted(on_cpu, reverse=True)
+    # Each node on the CPU, with the one that is to blame for that.
+    leaders = {index: index for index in (*claims.refusals, *added) if index not in claims.backends}
+    pending = sorted(leaders, reverse=True)
+    graph, nodes = claims.graph, claims.graph.nodes
 
-    def follow(index: int, cause: Refusal, message: str) -> None:
-        if index not in on_cpu:
-            on_cpu[index] = added[index] = Refusal(cause.code, message, cause.backend)
+    def follow(index: int, leader: int, relation: str) -> None:
+        if index not in leaders:
+            address = f"{graph.index}:{leader}" if graph.index else leader
+            message = f"{relation} node {address} ({nodes[leader].op}), which stays on the CPU"
+            leaders[index], added[index] = leader, Refusal(Reason.FOLLOWER, message)
             pending.append(index)
 
-    nodes = claims.graph.nodes
     while pending:
         index = pending.pop()
         for earlier in claims.folded.intersection(claims.needs[index]):
-            follow(earlier, on_cpu[index], "its constant is read by a node that stays on the CPU")
+            follow(earlier, leaders[index], "it makes a constant for")
             # If a delegate reads the end of a DENSIFY -> DEQUANTIZE chain that it has not claimed, XNNPACK takes
             # the DENSIFY alone and the DEQUANTIZE reads garbage. So the chain and its readers stay together.
             if nodes[earlier].op == "DENSIFY":
                 for reader in readers.get(index, ()):
-                    follow(reader, on_cpu[index], "it reads sparse weights that are unpacked on the CPU")
+                    follow(reader, leaders[index], "it shares sparse weights with")
     return claims.refusing(added)

@@ -54,7 +54,7 @@ def test_an_exception_in_a_mapping_is_a_refusal():
 
 def test_a_mapping_must_compute_its_outputs():
     with nd.maps("Idle")(lambda b, node: None):
-        assert lower(custom_model("Idle")).refusals[0].message == "nothing computes output 0"
+        assert lower(custom_model("Idle")).refusals[0].message == "nothing computes the output"
 
 
 def test_a_custom_op_does_not_get_the_mapping_of_a_builtin_with_its_name():

@@ -35,13 +35,15 @@ def test_folded_nodes_count_with_their_readers():
 @pytest.mark.parametrize(("op", "on_cpu"), [("ADD", [2, 3]), ("MUL", [1, 4]), ("SUB", [0, 5])])
 def test_a_refused_node_takes_only_its_own_weights_to_the_cpu(op, on_cpu):
     report = analyze(own_weights(), backends=Claiming(), exclude=op)
-    assert codes_of(report) == [["EXCLUDED"] if index in on_cpu else [] for index in range(6)]
+    weights, reader = on_cpu
+    assert codes_of(report) == [{weights: ["FOLLOWER"], reader: ["EXCLUDED"]}.get(index, []) for index in range(6)]
+    assert f"node {reader} ({op})" in report.nodes[weights]["reasons"][0]["message"]
 
 
 def test_no_partition_is_only_folded_nodes():
     report = analyze(own_weights(), backends=Claiming(only=["DEQUANTIZE"]))
     assert groups_of(report) == []
-    assert codes_of(report) == [["BACKEND"]] * 6
+    assert codes_of(report) == [["FOLLOWER"]] * 3 + [["BACKEND"]] * 3
 
 
 def test_a_constant_that_no_node_reads_stays_on_the_cpu():
@@ -56,7 +58,7 @@ def test_weights_that_the_cpu_also_reads_stay_there_alone():
 
 def test_a_dropped_partition_takes_shared_weights_along():
     report = analyze(shared_weights(), backends=Claiming(), exclude="TANH", max_partitions=1)
-    assert codes_of(report) == [["PARTITION_LIMIT"], [], ["EXCLUDED"], ["PARTITION_LIMIT"]]
+    assert codes_of(report) == [["FOLLOWER"], [], ["EXCLUDED"], ["PARTITION_LIMIT"]]
 
 
 def test_a_sparse_chain_and_its_readers_stay_on_one_side():

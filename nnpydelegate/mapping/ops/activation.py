@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import NONE, emit_in_float, has_same_quantization, number, real_input, to_float
@@ -95,7 +95,8 @@ def _emit_8_bit_hard_swish(b: Builder, x: Operand, output: Operand) -> None:
     """For the levels without QUANTIZE. Rounding the gate, which varies only where |x| < 3, is the one added error."""
     error = min(3.0, x.scale * max(x.zero_point, 255 - x.zero_point)) * 0.5 / 255
     message = f"an 8-bit gate is too coarse for the output scale {output.scale:g}"
-    b.require(error <= output.scale / 2, Reason.QUANTIZATION, message)
+    cause = Cause(Trait.SCALE, "the output", f"a scale above {2 * error:g}")
+    b.require(error <= output.scale / 2, Reason.QUANTIZATION, message, cause=cause)
     up_to_six, up_to_one = (Operand(x.type, scale=float(np.float32(top / 255))) for top in (6, 1))
     gate = b.apply(Op.ADD, [x, number(3, x), Activation.RELU6], up_to_six)
     b.emit(Op.MUL, [x, b.apply(Op.MUL, [gate, number(1 / 6, x), NONE], up_to_one), NONE], [output])

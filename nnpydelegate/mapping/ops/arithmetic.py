@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops import tables
 from nnpydelegate.mapping.ops.common import (
@@ -68,7 +68,8 @@ def add_n(b: Builder, node: Node) -> None:
 def maximum_minimum(b: Builder, node: Node) -> None:
     for index in (0, 1):
         is_taken = b.shape(index) or b.is_constant(index)
-        b.require(is_taken, Reason.OPERAND_RANK, f"rank-0 input {index} must be constant", until=EXTENDED)
+        message, cause = f"{b.role(index)} has rank 0, so it must be constant", Cause(Trait.RANK, b.role(index), "1")
+        b.require(is_taken, Reason.OPERAND_RANK, message, until=EXTENDED, cause=cause)
     require_same_quantization(b, [b.input(0), b.input(1), b.output(0)])
     b.emit(Op[node.op], [b.input(0), b.input(1)], [b.output(0)])
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import is_quantized
+from nnpydelegate.mapping.wording import activation_name
 from nnpydelegate.nnapi import EXTENDED, Activation, Op, Operand, OperandType
 from nnpydelegate.tflite.graph import Node, TensorType
 
@@ -22,8 +23,9 @@ SAME, VALID = 1, 2
 def real_input(b: Builder, index: int) -> Operand:
     """An input of a calculation. TFLite wraps plain 8-bit and 16-bit integers around where NNAPI would saturate."""
     operand = b.input(index)
-    message = f"{b.tensor(index).type.name.lower()} input {index} must be quantized"
-    b.require(not operand.type.is_quantized or is_quantized(b.tensor(index)), Reason.QUANTIZATION, message)
+    if operand.type.is_quantized and not is_quantized(b.tensor(index)):
+        message = f"{b.role(index)} must be quantized, not plain {b.tensor(index).type.name.lower()}"
+        b.require(False, Reason.QUANTIZATION, message, cause=Cause(Trait.SCALE, b.role(index), "a scale"))
     return operand
 
 
@@ -53,7 +55,7 @@ def emit_in_float(b: Builder, op: Op, inputs: Sequence[Argument], output: Operan
         b.emit(op, inputs, [output])
         return
     # TFLite's int16 kernels end up several steps from the float result.
-    b.require(output.dtype.itemsize == 1, Reason.OPERAND_TYPE, f"{op.name} cannot be int16")
+    b.require(output.dtype.itemsize == 1, Reason.OPERAND_TYPE, "the output cannot be int16")
     floats = [to_float(b, x) if isinstance(x, Operand) else x for x in inputs]
     b.emit(Op.QUANTIZE, [b.apply(op, floats)], [output])
 
@@ -70,11 +72,12 @@ def require_same_quantization(b: Builder, operands: Sequence[Operand]) -> None:
     """For the ops where TFLite works on stored values, whatever their scales, and NNAPI would rescale them."""
     is_same = all(has_same_quantization(operands[0], operand) for operand in operands)
     found = ", ".join(dict.fromkeys(f"({operand.scale:g}, {operand.zero_point})" for operand in operands))
-    b.require(is_same, Reason.QUANTIZATION, f"inputs and output must share scale and zero point; they have {found}")
+    message = f"inputs and output must share scale and zero point; they have {found}"
+    b.require(is_same, Reason.QUANTIZATION, message, cause=Cause(Trait.MIXED_SCALES))
 
 
 def require_no_activation(b: Builder, node: Node) -> None:
-    message = f"{node.op} has no fused form; the activation is {node.options.activation}"
+    message = f"{node.op} has no fused form; the activation is {activation_name(node.options.activation)}"
     b.require(node.options.activation == NONE, Reason.FUSED_ACTIVATION, message)
 
 
@@ -88,8 +91,15 @@ def weights(b: Builder, index: int, x: Operand, hybrid_level: int = EXTENDED) ->
     """The weights applied to `x`. Quantized ones are dequantized for float data, from `hybrid_level` on."""
     if x.type is not FLOAT32:
         return b.input(index)
-    is_float = b.tensor(index).type is TensorType.FLOAT32
-    b.require(is_float, Reason.OPERAND_TYPE, "float data needs float32 weights", until=hybrid_level)
+    if (stored := b.tensor(index).type) is not TensorType.FLOAT32:
+        message = f"float data needs float32 weights, not {stored.name.lower()}"
+        b.require(
+            False,
+            Reason.OPERAND_TYPE,
+            message,
+            until=hybrid_level,
+            cause=Cause(Trait.COMPRESSED_WEIGHTS, "the weights"),
+        )
     return b.float_weights(index)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops import tables
@@ -21,7 +21,7 @@ def densify(b: Builder, node: Node) -> None:
 @maps("DEQUANTIZE", max_version=10)
 def dequantize(b: Builder, node: Node) -> None:
     if b.tensor(0).type is TensorType.FLOAT16:
-        b.needs(30, "DEQUANTIZE of run-time float16")
+        b.needs(30, "DEQUANTIZE of run-time float16", cause=Cause(Trait.RUN_TIME_VALUE, "the input"))
         b.emit(Op.CAST, [b.input(0)], [b.output(0)])
         return
     message = f"the op version must be at most 2, not {node.version}"
@@ -29,14 +29,18 @@ def dequantize(b: Builder, node: Node) -> None:
     b.limit_types(0, uint8=27, int8=29)
     quantization = b.tensor(0).quantization
     if b.tensor(0).type is TensorType.INT8 and quantization is not None:
-        b.require(not quantization.zero_points.any(), Reason.QUANTIZATION, "int8 must have zero point 0", until=30)
+        message = f"an int8 input must have zero point 0, not {quantization.zero_points[0]}"
+        cause = Cause(Trait.SCALE, "the input", "zero point 0")
+        b.require(not quantization.zero_points.any(), Reason.QUANTIZATION, message, until=30, cause=cause)
     b.emit(Op.DEQUANTIZE, [real_input(b, 0)], [b.output(0)])
 
 
 @maps("QUANTIZE", level=29, max_version=6, android_version=2)
 def quantize(b: Builder, node: Node) -> None:
     x, output = real_input(b, 0), b.output(0)
-    b.require(node.outputs[0].type is not TensorType.INT8, Reason.OPERAND_TYPE, "the output cannot be int8", until=30)
+    if node.outputs[0].type is TensorType.INT8:
+        cause = Cause(Trait.TYPE, "the output", "uint8")
+        b.require(False, Reason.OPERAND_TYPE, "the output cannot be int8", until=30, cause=cause)
     b.require(is_quantized(node.outputs[0]), Reason.QUANTIZATION, "the output must be 8-bit or 16-bit, with a scale")
     if b.is_extended or x.dtype.itemsize > 1 or output.dtype.itemsize > 1 or not (x.scale > 0 and output.scale > 0):
         b.emit(Op.QUANTIZE, [x], [output])
@@ -64,7 +68,8 @@ def cast(b: Builder, node: Node) -> None:
     x, output = b.input(0), b.output(0)
     name = node.outputs[0].type.name.lower()
     is_taken = name in ("float32", "int32", "uint8")
-    b.require(is_taken, Reason.OPERAND_TYPE, f"the output cannot be {name}", until=30 if name == "int8" else EXTENDED)
+    until, cause = 30 if name == "int8" else EXTENDED, Cause(Trait.TYPE, "the output", "float32, int32 or uint8")
+    b.require(is_taken, Reason.OPERAND_TYPE, f"the output cannot be {name}", until=until, cause=cause)
     if output.type.is_quantized and x.dtype.kind in "iu" and not np.can_cast(x.dtype, output.dtype):
         b.require(False, Reason.OPERAND_TYPE, f"NNAPI clamps to {name} where TFLite wraps around", until=EXTENDED)
         x = _wrap_around(b, x, output) if b.is_extended else x

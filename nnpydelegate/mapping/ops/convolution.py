@@ -2,7 +2,7 @@
 
 import struct
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import (
     NHWC,
@@ -44,9 +44,8 @@ def conv_2d(b: Builder, node: Node) -> None:
     inputs: list[Argument] = [x, kernel, bias(b, 2, x, kernel, kernel.shape[0]), padding_scheme(b, node), *strides]
     groups, dilations = x.shape[3] // kernel.shape[3], _dilations(node)
     if groups > 1:
-        b.require(not dilations, Reason.OPERAND_VALUE, "a grouped convolution cannot be dilated", until=EXTENDED)
-        extra = dilations if b.is_extended else []
-        b.emit(Op.GROUPED_CONV_2D, [*inputs, groups, b.activation(), NHWC, *extra], [b.output(0)])
+        b.needs(29, f"CONV_2D in {groups} groups", cause=Cause(Trait.OPTION, "groups"))
+        b.emit(Op.GROUPED_CONV_2D, [*inputs, groups, b.activation(), NHWC, *dilations], [b.output(0)])
     else:
         b.emit(Op.CONV_2D, [*inputs, b.activation(), *([NHWC, *dilations] if dilations else [])], [b.output(0)])
 
@@ -67,7 +66,8 @@ def depthwise_conv_2d(b: Builder, node: Node) -> None:
 
 @maps("TRANSPOSE_CONV", level=29, max_version=5, android_version=4)
 def transpose_conv(b: Builder, node: Node) -> None:
-    b.require(b.is_constant(1), Reason.NOT_CONSTANT, "the filter (input 1) must be constant", until=EXTENDED)
+    cause = Cause(Trait.RUN_TIME_VALUE, "the filter")
+    b.require(b.is_constant(1), Reason.NOT_CONSTANT, "the filter must be constant", until=EXTENDED, cause=cause)
     x = real_input(b, 2)
     kernel = weights(b, 1, x)
     _require_images(b, x, kernel)

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import bias, mark_dynamic_range, real_input, weights
 from nnpydelegate.mapping.registry import maps
@@ -11,7 +11,7 @@ from nnpydelegate.tflite.graph import Node
 @maps("FULLY_CONNECTED", max_version=17, android_version=5)
 def fully_connected(b: Builder, node: Node) -> None:
     b.limit_types(0, float32=27, uint8=27, int8=29)
-    b.require(not node.options.weights_format, Reason.OPERAND_VALUE, "the weights cannot be shuffled")
+    b.require_option("weights_format")
     x = real_input(b, 0)
     kernel = weights(b, 1, x, hybrid_level=29)
     if len(kernel.shape) != 2:
@@ -20,7 +20,7 @@ def fully_connected(b: Builder, node: Node) -> None:
     units, depth = kernel.shape
     inputs: list[Argument] = [x, kernel, bias(b, 2, x, kernel, units), b.activation()]
     if node.options.keep_num_dims:
-        b.needs(30, "keep_num_dims")
+        b.needs(30, "keep_num_dims = true", cause=Cause(Trait.OPTION, "keep_num_dims", "false"))
         message = f"with keep_num_dims the input must end in {depth}; it is {list(x.shape)}"
         b.require(x.shape[-1:] == (depth,), Reason.OPERAND_VALUE, message)
     if node.options.keep_num_dims and len(x.shape) != 2:

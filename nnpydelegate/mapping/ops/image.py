@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import NHWC, NONE, padding_scheme
 from nnpydelegate.mapping.registry import maps
@@ -31,7 +31,10 @@ def resize(b: Builder, node: Node) -> None:
     settings: list[Argument] = [width, height]
     flags = [bool(node.options.align_corners), bool(node.options.half_pixel_centers)]
     if node.op == "RESIZE_BILINEAR":  # early drivers swapped the two sizes
-        b.require(height == width, Reason.OPERAND_VALUE, f"the output must be square, not {size}", until=29)
+        cause = Cause(Trait.OPTION, "the size", "a square")
+        b.require(
+            height == width, Reason.OPERAND_VALUE, f"the output must be square, not {size}", until=29, cause=cause
+        )
     if any(flags):
         settings += [NHWC, *flags]
     elif node.op == "RESIZE_NEAREST_NEIGHBOR":
@@ -49,7 +52,8 @@ def _as_image(b: Builder, what: str) -> tuple[Operand, list[int], list[int]]:
     """The input, block and edges of a batch op. The rank-3 form, from 1-D convolutions, gets a width of 1."""
     x, block, edges = b.input(0), b.integers(1, "block shape"), b.integers(2, what)
     if len(x.shape) == 3:
-        b.require(False, Reason.OPERAND_RANK, "the input must have rank 4, not 3", until=EXTENDED)
+        cause = Cause(Trait.RANK, "the input", "4")
+        b.require(False, Reason.OPERAND_RANK, "the input must have rank 4, not 3", until=EXTENDED, cause=cause)
         x, block, edges = b.apply(Op.RESHAPE, [x, [*x.shape[:2], 1, x.shape[2]]]), [*block, 1], [*edges, 0, 0]
     if len(block) != 2 or len(edges) != 4 or min(edges) < 0:
         b.refuse(Reason.OPERAND_VALUE, f"block {block} with {what} {edges} does not describe two axes")
@@ -67,14 +71,16 @@ def _emit_image(b: Builder, op: Op, inputs: list[Argument]) -> None:
 def space_to_batch_nd(b: Builder, node: Node) -> None:
     x, block, paddings = _as_image(b, "paddings")
     is_defined = not (x.type.is_quantized and any(paddings))
-    b.require(is_defined, Reason.OPERAND_VALUE, "NNAPI does not define what quantized data is padded with", until=29)
+    message = f"with quantized data the paddings must be 0, not {paddings}"
+    b.require(is_defined, Reason.OPERAND_VALUE, message, until=29, cause=Cause(Trait.OPTION, "the paddings", "0"))
     _emit_image(b, Op.SPACE_TO_BATCH_ND, [x, block, np.reshape(paddings, (2, 2))])
 
 
 @maps("BATCH_TO_SPACE_ND", max_version=4, android_version=2)
 def batch_to_space_nd(b: Builder, node: Node) -> None:
     x, block, crops = _as_image(b, "crops")
-    b.require(not any(crops), Reason.OPERAND_VALUE, f"the crops must be 0, not {crops}", until=EXTENDED)
+    cause = Cause(Trait.OPTION, "the crops", "0")
+    b.require(not any(crops), Reason.OPERAND_VALUE, f"the crops must be 0, not {crops}", until=EXTENDED, cause=cause)
     if not any(crops) or not b.is_extended:
         _emit_image(b, Op.BATCH_TO_SPACE_ND, [x, block])
         return

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops.common import FLOAT32, INT32, NONE, to_float
@@ -21,7 +21,7 @@ def _indexes(b: Builder, index: int, extents: int | tuple[int, ...]) -> Operand:
     operand = b.input(index)
     if operand.value is not None:
         is_in_range = ((operand.value >= 0) & (operand.value < extents)).all()
-        b.require(is_in_range, Reason.OPERAND_VALUE, f"input {index} has indexes outside {extents}")
+        b.require(is_in_range, Reason.OPERAND_VALUE, f"some indexes are outside {extents}")
     if b.is_extended and b.tensor(index).type is TensorType.INT16:
         return b.apply(Op.CAST, [operand], INT32)
     return operand
@@ -31,8 +31,9 @@ def _indexes(b: Builder, index: int, extents: int | tuple[int, ...]) -> Operand:
 def gather(b: Builder, node: Node) -> None:
     x, batch_dims = b.input(0), node.options.batch_dims
     axis = b.axis(node.options.axis, len(b.shape(0)))
-    b.require(b.shape(1), Reason.OPERAND_RANK, "the indexes cannot have rank 0", until=EXTENDED)
-    b.require(not batch_dims, Reason.OPERAND_VALUE, f"batch_dims must be 0, not {batch_dims}", until=EXTENDED)
+    cause = Cause(Trait.RANK, "the indexes", "1 or more")
+    b.require(b.shape(1), Reason.OPERAND_RANK, "the indexes cannot have rank 0", until=EXTENDED, cause=cause)
+    b.require_option("batch_dims", until=EXTENDED)
     if batch_dims < 0:
         batch_dims += len(b.shape(1))
     extra = [batch_dims] if batch_dims and b.is_extended else []
@@ -87,7 +88,7 @@ def lsh_projection(b: Builder, node: Node) -> None:
     b.require(node.options.type in (1, 2), Reason.OPERAND_VALUE, f"projection type {node.options.type} is unknown")
     x = b.input(1)
     # The hash is of the stored bytes, which the shift to uint8 would change.
-    b.require(b.tensor(1).type is not TensorType.INT8, Reason.OPERAND_TYPE, "input 1 cannot be int8")
+    b.require(b.tensor(1).type is not TensorType.INT8, Reason.OPERAND_TYPE, "the input cannot be int8")
     if is_sparse:
         b.require(not b.has_input(2), Reason.OPERAND_VALUE, "a sparse projection has no weights", until=EXTENDED)
     weight = b.input(2) if b.has_input(2) else nnapi.omitted(FLOAT32)

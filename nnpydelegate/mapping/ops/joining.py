@@ -2,7 +2,7 @@
 
 import itertools
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import like
 from nnpydelegate.mapping.ops.common import all_inputs, all_outputs, require_no_activation, require_same_quantization
@@ -11,13 +11,15 @@ from nnpydelegate.nnapi import EXTENDED, Op
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _PACK_LEVEL = 1000006
+_EARLIER_AXIS = Cause(Trait.OPTION, "axis", "one before the last")
 
 
 @maps("CONCATENATION", max_version=7, android_version=2)
 def concatenation(b: Builder, node: Node) -> None:
     require_no_activation(b, node)
     if not b.shape(0):  # TFLite joins scalars into a vector
-        b.require(False, Reason.OPERAND_RANK, "the inputs cannot have rank 0", until=EXTENDED)
+        cause = Cause(Trait.RANK, "the inputs", "1 or more")
+        b.require(False, Reason.OPERAND_RANK, "the inputs cannot have rank 0", until=EXTENDED, cause=cause)
         b.emit(Op.PACK, [0, *all_inputs(b, node)], [b.output(0)])
         return
     axis = b.axis(node.options.axis, len(b.shape(0)))
@@ -40,7 +42,8 @@ def pack(b: Builder, node: Node) -> None:
     if b.is_extended or (b.level >= _PACK_LEVEL and shape):
         b.emit(Op.PACK, [axis, *parts], [b.output(0)])
         return
-    b.require(axis < len(shape), Reason.OPERAND_VALUE, "the new axis cannot be the last", until=_PACK_LEVEL)
+    if axis == len(shape):
+        b.needs(_PACK_LEVEL, f"PACK with axis = {node.options.axis}, the last,", cause=_EARLIER_AXIS)
     if axis < len(shape):
         joined = b.apply(Op.CONCATENATION, [*parts, axis])
         b.emit(Op.RESHAPE, [joined, [*shape[:axis], len(parts), *shape[axis:]]], [b.output(0)])
@@ -61,7 +64,8 @@ def unpack(b: Builder, node: Node) -> None:
         merged = b.apply(Op.RESHAPE, [x, [*x.shape[:axis], -1, *x.shape[axis + 2 :]]])
         b.emit(Op.SPLIT, [merged, axis, len(outputs)], outputs)
         return
-    b.require(False, Reason.OPERAND_VALUE, "the axis cannot be the last", until=EXTENDED)
+    message = f"the axis cannot be the last; it is {node.options.axis}"
+    b.require(False, Reason.OPERAND_VALUE, message, until=EXTENDED, cause=_EARLIER_AXIS)
     columns = [like(x) for _ in outputs]
     b.emit(Op.SPLIT, [x, axis, len(outputs)], columns)
     for column, output in zip(columns, outputs):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.operands import is_quantized
 from nnpydelegate.mapping.ops import tables
@@ -58,7 +58,8 @@ def select(b: Builder, node: Node) -> None:
     condition, x, y = b.input(0), b.input(1), b.input(2)
     require_same_quantization(b, [x, y, b.output(0)])
     message = f"the condition must have the values' shape {list(x.shape)}, not {list(condition.shape)}"
-    b.require(condition.shape == x.shape, Reason.OPERAND_VALUE, message, until=EXTENDED)
+    cause = Cause(Trait.OPTION, "broadcasting its condition")
+    b.require(condition.shape == x.shape, Reason.OPERAND_VALUE, message, until=EXTENDED, cause=cause)
     if node.op == "SELECT" and b.is_extended and len(condition.shape) == 1 < len(x.shape):
         # The older op lines a vector up with the first axis, not the last.
         condition = b.apply(Op.RESHAPE, [condition, [-1] + [1] * (len(x.shape) - 1)])

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.operands import like
 from nnpydelegate.mapping.ops.common import FLOAT32, INT32, all_outputs, weights
 from nnpydelegate.mapping.registry import maps
+from nnpydelegate.mapping.wording import activation_name
 from nnpydelegate.nnapi import EXTENDED, Op, Operand, OperandType
 from nnpydelegate.tflite.graph import Node, TensorType
 
@@ -23,7 +24,11 @@ _Step = Callable[[Operand, Sequence[Operand], Sequence[Operand], Operand], None]
 
 def _activation(b: Builder, node: Node) -> int:
     code: int = node.options.activation
-    b.require(code in _ACTIVATIONS, Reason.FUSED_ACTIVATION, f"a recurrent cell cannot have activation {code}")
+    b.require(
+        code in _ACTIVATIONS,
+        Reason.FUSED_ACTIVATION,
+        f"a recurrent cell cannot have activation {activation_name(code)}",
+    )
     return code if code in _ACTIVATIONS else 0
 
 
@@ -119,13 +124,13 @@ def _float_lstm_step(b: Builder, node: Node, cell: Sequence[Operand], layer_norm
 
 
 def _integer_lstm_step(b: Builder, node: Node) -> _Step:
-    b.needs(30, "an int8 LSTM")
+    b.needs(30, f"{node.op} of int8", cause=Cause(Trait.TYPE, "the input", "float32"))
     if b.has_input(10):  # TFLite's kernel sizes the peepholes by the output
         b.require(b.shape(18) == b.shape(19), Reason.OPERAND_VALUE, "int8 peepholes need as many outputs as units")
     scales = [tensor.quantization for tensor in node.intermediates if tensor.quantization is not None]
     has_layer_norms = b.has_input(21)
     if len(node.intermediates) != 5 or not scales or node.intermediates[4].quantization is None:
-        b.refuse(Reason.QUANTIZATION, f"an int8 LSTM needs 5 quantized intermediates, not {len(scales)}")
+        b.refuse(Reason.QUANTIZATION, f"an int8 cell needs 5 quantized intermediates, not {len(scales)}")
     # Without layer norms TFLite ignores the gates' scales, and works in units of 2**-12.
     gate_scales = [
         float(tensor.quantization.scales[0]) if has_layer_norms and tensor.quantization else 2.0**-12
@@ -144,7 +149,11 @@ def _integer_weights(b: Builder, index: int) -> Operand:
         return nnapi.omitted(OperandType.TENSOR_QUANT8_SYMM if is_matrix else vector_type)
     operand = b.input(index)
     if operand.value is None:
-        b.refuse(Reason.NOT_CONSTANT, f"input {index} of an int8 LSTM must be constant")
+        b.refuse(
+            Reason.NOT_CONSTANT,
+            f"{b.role(index)} of an int8 cell must be constant",
+            cause=Cause(Trait.RUN_TIME_VALUE, b.role(index)),
+        )
     is_signed = operand.type is OperandType.TENSOR_QUANT8_ASYMM_SIGNED
     return dataclasses.replace(operand, type=OperandType.TENSOR_QUANT8_SYMM) if is_signed else operand
 
@@ -193,7 +202,7 @@ def _basic_lstm(b: Builder, node: Node) -> None:
 @maps("UNIDIRECTIONAL_SEQUENCE_LSTM", level=29, max_version=4, android_version=2)
 def sequence_lstm(b: Builder, node: Node) -> None:
     _require_full_cell(b, node)
-    b.require(not node.options.diagonal_recurrent_tensors, Reason.OPERAND_VALUE, "the weights cannot be diagonal")
+    b.require_option("diagonal_recurrent_tensors")
     if b.tensor(0).type is TensorType.INT8:
         _unroll(b, node, _integer_lstm_step(b, node), [18, 19], b.output(0))
         return

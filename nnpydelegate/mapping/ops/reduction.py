@@ -1,6 +1,6 @@
 """Reductions, running sums and rankings."""
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops.common import emit_in_float, has_same_quantization, real_input
 from nnpydelegate.mapping.registry import maps
@@ -15,7 +15,8 @@ def _reduced(b: Builder, node: Node, x: Operand) -> tuple[Operand, list[int], bo
     axes = sorted({b.axis(axis, rank) for axis in listed}) if rank else []
     has_rank = rank > (0 if keep_dims else len(axes))
     if node.op not in ("REDUCE_MAX", "REDUCE_MIN") or not rank:
-        b.require(has_rank, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED)
+        cause = Cause(Trait.OPTION, "keep_dims", "true") if rank else Cause(Trait.RANK, "the input", "1 or more")
+        b.require(has_rank, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED, cause=cause)
     if not axes:  # NNAPI needs an axis, so add one of size 1
         return b.apply(Op.RESHAPE, [x, [1, *x.shape]]), [0], False
     return x, axes, keep_dims
@@ -28,6 +29,8 @@ def mean(b: Builder, node: Node) -> None:
     if b.is_extended or has_same_quantization(x, b.output(0)):
         b.emit(Op.MEAN, [x, axes, int(keep_dims)], [b.output(0)])
     else:  # rescaling a mean that was already rounded to the input's scale could be many steps off
+        rescaling = f"MEAN from scale {x.scale:g} to scale {b.output(0).scale:g}, or to another zero point,"
+        b.needs(29, rescaling, cause=Cause(Trait.MIXED_SCALES))
         emit_in_float(b, Op.MEAN, [x, axes, int(keep_dims)], b.output(0))
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnpydelegate import nnapi
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Builder
 from nnpydelegate.mapping.ops.common import NONE
 from nnpydelegate.mapping.registry import maps
@@ -13,6 +13,7 @@ from nnpydelegate.nnapi import EXTENDED, Op, OperandType
 from nnpydelegate.tflite.graph import Node, TensorType
 
 _MAX_RANGE = 1 << 20
+_SCALAR_RESULT = Cause(Trait.RANK, "the output", "1 or more")
 
 
 @maps("RESHAPE", max_version=1)
@@ -22,14 +23,15 @@ def reshape(b: Builder, node: Node) -> None:
         shape = b.integers(1, "new shape")
     else:
         shape = [] if tuple(node.options.new_shape or ()) in ((), (0,)) else list(node.options.new_shape)
-        b.require(shape, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED)
+        b.require(shape, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED, cause=_SCALAR_RESULT)
     b.emit(Op.RESHAPE, [b.input(0), shape if b.is_extended else shape or [1]], [b.output(0)])
 
 
 @maps("SQUEEZE", max_version=2, android_version=1)
 def squeeze(b: Builder, node: Node) -> None:
     axes = list(node.options.squeeze_dims or ())
-    b.require(axes or b.level != 28, Reason.OPERAND_VALUE, "the list of axes cannot be empty at level 28")
+    cause = Cause(Trait.OPTION, "squeeze_dims", "the axes to remove")
+    b.require(axes or b.level != 28, Reason.OPERAND_VALUE, "squeeze_dims cannot be empty at level 28", cause=cause)
     b.emit(Op.SQUEEZE, [b.input(0), axes], [b.output(0)])
 
 
@@ -59,7 +61,7 @@ def broadcast_to(b: Builder, node: Node) -> None:
 @maps("FILL", level=30, max_version=5, android_version=1)
 def fill(b: Builder, node: Node) -> None:
     shape, value = b.integers(0, "shape"), b.input(1)
-    b.require(shape, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED)
+    b.require(shape, Reason.OPERAND_RANK, "the result cannot have rank 0", until=EXTENDED, cause=_SCALAR_RESULT)
     b.require(not b.shape(1), Reason.OPERAND_RANK, f"the value must have rank 0, not {len(b.shape(1))}")
     if b.is_extended:
         b.emit(Op.BROADCAST_TO, [value, shape], [b.output(0)])

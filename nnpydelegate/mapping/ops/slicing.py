@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnpydelegate.base.reasons import Reason
+from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
 from nnpydelegate.mapping.ops.common import require_same_quantization
 from nnpydelegate.mapping.registry import maps
@@ -61,8 +61,8 @@ def _subscripts(b: Builder, node: Node, shape: Shape) -> list[_Subscript]:
         b.refuse(Reason.OPERAND_VALUE, f"begin {begin}, end {end} and strides {strides} must match, with no stride 0")
     if len(begin) > 32:  # one bit of each mask per subscript
         b.refuse(Reason.OPERAND_VALUE, f"there can be 32 subscripts, not {len(begin)}")
-    is_plain = not (options.ellipsis_mask or options.new_axis_mask or options.offset)
-    b.require(is_plain, Reason.OPERAND_VALUE, "NNAPI has no ellipsis, new axes or offset ends", until=EXTENDED)
+    for option in ("ellipsis_mask", "new_axis_mask", "offset"):
+        b.require_option(option, until=EXTENDED)
     new_axes = [i for i in range(len(begin)) if (options.new_axis_mask & ~options.ellipsis_mask) >> i & 1]
     ellipses = [i for i in range(len(begin)) if options.ellipsis_mask >> i & 1]
     skipped = len(shape) - (len(begin) - len(new_axes) - len(ellipses))
@@ -111,10 +111,10 @@ def pad(b: Builder, node: Node) -> None:
     if not b.has_input(2):
         b.emit(Op.PAD, [x, paddings], [b.output(0)])
         return
-    b.needs(29, "a padding value")
+    b.needs(29, "a padding value", cause=Cause(Trait.OPTION, "a padding value"))
     filler = b.input(2)
     if math.prod(filler.shape) != 1 or filler.type is not x.type:
-        b.refuse(Reason.OPERAND_VALUE, "the padding value (input 2) must be one element of the input's type")
+        b.refuse(Reason.OPERAND_VALUE, "the padding value must be one element of the input's type")
     require_same_quantization(b, [x, filler])
     if filler.value is None:
         _emit_pad_by_joining(b, x, paddings, filler)

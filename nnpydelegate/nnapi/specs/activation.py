@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
@@ -40,7 +41,8 @@ def _along_axis(call: Call, types: Types, settings: Sequence[Slot], old_ranks: S
     x = call.takes(types, [DATA, *settings], Since(29, [INT]))[0]
     call.rank_up_to(4, x)
     if 0 < len(x.shape) < 4 and len(x.shape) not in old_ranks:
-        call.needs_level(29, Rule.RANK, "of rank {}", len(x.shape))
+        cause = Cause(Trait.RANK, call.label(x), " or ".join(map(str, old_ranks)))
+        call.needs_level(29, Rule.RANK, "of rank {}", len(x.shape), cause=cause)
     call.gives(x.shape)
     return x
 

@@ -2,6 +2,7 @@
 
 import math
 
+from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
@@ -38,7 +39,7 @@ def _fused_binary(call: Call, types: Types) -> params.Fused:
     call.gives(call.broadcast(a.shape, b.shape))
     activation = call.code(2, Activation, "fused activation")
     if a.type is I32 and activation is not Activation.NONE:
-        call.needs_level(EXTENDED, Rule.VALUE, "of int32 with fused {}", activation.name)
+        call.needs_level(EXTENDED, Rule.VALUE, "of int32 with fused {}", activation.name.lower())
     return params.Fused(activation)
 
 
@@ -75,8 +76,10 @@ def mul(call: Call) -> params.Fused:
 
 
 def check_output_scale(call: Call, output: Operand, product: float) -> None:
-    message = "needs an output scale above the product of its inputs' scales, {:g}, not {:g}"
-    call.require(output.scale > product, Rule.QUANTIZATION, message, product, output.scale)
+    if not output.scale > product:
+        message = "needs an output scale above the product of its inputs' scales, {:g}, not {:g}"
+        cause = Cause(Trait.SCALE, call.label(output), f"a scale above {product:g}")
+        call.require(False, Rule.QUANTIZATION, message, product, output.scale, cause=cause)
 
 
 @spec(28, Op.DIV)

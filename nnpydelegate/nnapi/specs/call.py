@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi.codes import Op
-from nnpydelegate.nnapi.errors import Rule, Violation
+from nnpydelegate.nnapi.errors import BrokenRule, Rule
 from nnpydelegate.nnapi.levels import EXTENDED, level_name
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK, Array, Operand, Shape, merge_shapes
 from nnpydelegate.nnapi.quantization import quantization_fault
-from nnpydelegate.nnapi.specs.slots import DATA, Slot, Types
+from nnpydelegate.nnapi.specs.slots import DATA, PER_CHANNEL, Slot, Types
+from nnpydelegate.nnapi.specs.words import Words, one_of
 
 MAX_EXTENDED_RANK = 6
+_SCALES_SHOWN = 3
 Code = TypeVar("Code", bound=IntEnum)
 
 
@@ -30,20 +33,23 @@ class Since(NamedTuple):
 class Call:
     """Messages are templates for `str.format` that follow the operation's name; only a broken rule is formatted."""
 
-    def __init__(self, name: str, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...], level: int) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...], level: int, words: Words
+    ) -> None:
+        self.name = words.operation(name)
+        self.words = words
         self.inputs = inputs
         self.outputs = outputs
         self.level = level
         self.extended = level >= EXTENDED
         self.settings: list[int] = []
-        self.violations: list[Violation] = []
+        self.violations: list[BrokenRule] = []
 
     # Rules
 
-    def require(self, holds: object, rule: Rule, message: str, *values: object) -> None:
+    def require(self, holds: object, rule: Rule, message: str, *values: object, cause: Cause | None = None) -> None:
         if not holds:
-            self.violations.append(Violation(rule, f"{self.name} {message.format(*values)}"))
+            self.violations.append(BrokenRule(rule, f"{self.name} {message.format(*values)}", cause))
 
     def insist(self, holds: object, rule: Rule, message: str, *values: object) -> None:
         """A rule without which the rest of the spec makes no sense."""
@@ -54,11 +60,15 @@ class Call:
         self.require(False, rule, message, *values)
         raise Stop
 
-    def needs_level(self, level: int, rule: Rule, feature: str, *values: object) -> None:
+    def needs_level(self, level: int, rule: Rule, feature: str, *values: object, cause: Cause | None = None) -> None:
         """For a form that Android never takes, `rule` is reported instead of LEVEL."""
         if self.level < level:
-            message = f"{feature} needs level {level_name(level)}; the target is {self.level}"
-            self.require(False, rule if level == EXTENDED else Rule.LEVEL, message.lstrip(), *values)
+            subject = f"{self.name} {feature.format(*values)}".rstrip()
+            message = f"{subject} needs level {level_name(level)}; the target is {self.level}"
+            self.violations.append(BrokenRule(rule if level == EXTENDED else Rule.LEVEL, message, cause, level))
+
+    def label(self, operand: Operand) -> str:
+        return self.words.operand(operand, self.inputs, self.outputs)
 
     # Signature
 
@@ -80,11 +90,15 @@ class Call:
 
     def _input_slots(self, inputs: Sequence[Slot], trailing: Sequence[Since]) -> list[Slot]:
         slots, counts, given = list(inputs), [len(inputs)], len(self.inputs)
+        newest, position = 0, 0
         for level, group in trailing:
             if given > counts[-1]:
-                self.needs_level(level, Rule.COUNT, "with input {}", counts[-1])
+                newest, position = (level, counts[-1]) if level > newest else (newest, position)
                 slots += group
             counts.append(counts[-1] + len(group))
+        if newest > self.level:
+            feature, cause = self.words.optional_inputs(position)
+            self.needs_level(newest, Rule.COUNT, "with {}", feature, cause=cause)
         if given != len(slots):
             self.refuse(Rule.COUNT, "takes {} inputs in this form, not {}", " or ".join(map(str, counts)), given)
         return slots
@@ -94,21 +108,26 @@ class Call:
         if slot.is_setting:
             self.settings.append(position)
         if operand.omitted:
-            self.require(slot.may_be_omitted, Rule.COUNT, "needs a value for {}", _Label(self, operand))
+            if not slot.may_be_omitted:
+                self.require(False, Rule.COUNT, "needs a value for {}", self.label(operand))
             return slot.may_be_omitted
         if operand.type.is_quantized and (fault := quantization_fault(operand)):
-            self.require(False, Rule.QUANTIZATION, "{} {}", _Label(self, operand), fault)
+            self.require(False, Rule.QUANTIZATION, "{} for {}", fault, self.label(operand))
         if slot is DATA and operand.type is data.type:
             return True
         return self._check_type(operand, slot.types(data.type)) or not slot.is_setting
 
     def _check_type(self, operand: Operand, types: Types) -> bool:
         level = types.get(operand.type)
+        if level is not None and level <= self.level:
+            return True
+        taken = [self.words.type(type) for type, since in types.items() if since <= self.level]
+        label, found, allowed = self.label(operand), self.words.type_of(operand), one_of(taken) if taken else ""
+        cause = Cause(Trait.PER_CHANNEL if operand.type is PER_CHANNEL else Trait.TYPE, label, allowed)
         if level is None:
-            allowed = ", ".join(type.name for type, since in types.items() if since <= self.level) or "no type"
-            self.require(False, Rule.TYPE, "takes {} as {}, not {}", allowed, _Label(self, operand), operand.type.name)
-        elif level > self.level:
-            self.needs_level(level, Rule.TYPE, "with {} as {}", operand.type.name, _Label(self, operand))
+            self.require(False, Rule.TYPE, "takes {} as {}, not {}", allowed or "no type", label, found, cause=cause)
+        else:
+            self.needs_level(level, Rule.TYPE, "with {} as {}", found, label, cause=cause)
         return level is not None
 
     # Ranks and shapes
@@ -121,7 +140,12 @@ class Call:
             rank = len(operand.shape)
             if not lowest <= rank <= highest:
                 bound = f"{lowest} or more" if rank < lowest else f"{highest} or less"
-                self.require(False, Rule.RANK, "takes rank {} as {}, not {}", bound, _Label(self, operand), rank)
+                self._wrong_rank(operand, bound)
+
+    def _wrong_rank(self, operand: Operand, wanted: str) -> None:
+        label = self.label(operand)
+        cause = Cause(Trait.RANK, label, wanted)
+        self.require(False, Rule.RANK, "takes rank {} as {}, not {}", wanted, label, len(operand.shape), cause=cause)
 
     def any_rank(self, *operands: Operand) -> None:
         self.rank_up_to(math.inf, *operands)
@@ -129,13 +153,14 @@ class Call:
     def shape(self, operand: Operand, rank: int) -> Shape:
         """The shape of an operand that must have exactly this rank."""
         if len(operand.shape) != rank:
-            self.refuse(Rule.RANK, "takes rank {} as {}, not {}", rank, _Label(self, operand), len(operand.shape))
+            self._wrong_rank(operand, str(rank))
+            raise Stop
         return operand.shape
 
     def has_shape(self, operand: Operand, *shape: int) -> None:
         """An omitted operand passes."""
         if operand.shape != shape and not operand.omitted:
-            label = _Label(self, operand)
+            label = self.label(operand)
             self.require(False, Rule.SHAPE, "needs shape {} for {}, not {}", list(shape), label, list(operand.shape))
 
     def broadcast(self, *shapes: Shape) -> Shape:
@@ -157,7 +182,7 @@ class Call:
             merged = merge_shapes(shape, output.shape)
             if merged is None:
                 rule = Rule.SHAPE if output.shape else Rule.RANK
-                label = _Label(self, output)
+                label = self.label(output)
                 self.require(False, rule, "gives shape {} as {}, not {}", list(shape), label, list(output.shape))
             else:
                 output.shape = merged
@@ -165,16 +190,23 @@ class Call:
     # Quantization
 
     def quantized_as(self, operand: Operand, scale: float, zero_point: int) -> None:
-        if operand.zero_point != zero_point or not math.isclose(operand.scale, scale, rel_tol=1e-6):
-            message = "needs scale {:g} and zero point {} for {}, not {:g} and {}"
-            actual = (operand.scale, operand.zero_point)
-            self.require(False, Rule.QUANTIZATION, message, scale, zero_point, _Label(self, operand), *actual)
+        if not _is_quantized_as(operand, scale, zero_point):
+            wanted = f"scale {scale:g} and zero point {self.words.zero_point(operand, zero_point)}"
+            label, actual = self.label(operand), (operand.scale, self.words.zero_point(operand, operand.zero_point))
+            cause = Cause(Trait.SCALE, label, wanted)
+            self.require(
+                False, Rule.QUANTIZATION, "needs {} for {}, not {:g} and {}", wanted, label, *actual, cause=cause
+            )
 
     def keeps_quantization(self, source: Operand, *others: Operand) -> None:
         """These operands, or by default the first output, are quantized like `source`."""
-        if source.type.is_quantized:
-            for operand in others or self.outputs[:1]:
-                self.quantized_as(operand, source.scale, source.zero_point)
+        others = others or self.outputs[:1]
+        if source.type.is_quantized and not all(_is_quantized_as(x, source.scale, source.zero_point) for x in others):
+            pairs = [f"({x.scale:g}, {self.words.zero_point(x, x.zero_point)})" for x in (source, *others)]
+            distinct = list(dict.fromkeys(pairs))
+            found = ", ".join(distinct[:_SCALES_SHOWN] + ["..."] * (len(distinct) > _SCALES_SHOWN))
+            message = "needs one scale and zero point for its inputs and output; they have {}"
+            self.require(False, Rule.QUANTIZATION, message, found, cause=Cause(Trait.MIXED_SCALES))
 
     # Settings. Reading one that is not constant stops the spec until run time.
 
@@ -219,7 +251,8 @@ class Call:
         if not (self.extended and operand.shape == ()):
             self.shape(operand, 1)
         size = math.prod(operand.shape)
-        self.insist(length in (None, size), Rule.SHAPE, "needs {} values in input {}, not {}", length, position, size)
+        if length not in (None, size):
+            self.refuse(Rule.SHAPE, "needs {} values in {}, not {}", length, self.label(operand), size)
         return tuple(self.value(position).reshape(-1).tolist())
 
     def axis(self, position: int, rank: int) -> int:
@@ -231,16 +264,8 @@ class Call:
         return axis % rank
 
 
-class _Label(NamedTuple):
-    """Names an operand in a message, if it comes to one."""
-
-    call: Call
-    operand: Operand
-
-    def __str__(self) -> str:
-        if self.operand in self.call.inputs:
-            return f"input {self.call.inputs.index(self.operand)}"
-        return f"output {self.call.outputs.index(self.operand)}"
+def _is_quantized_as(operand: Operand, scale: float, zero_point: int) -> bool:
+    return operand.zero_point == zero_point and math.isclose(operand.scale, scale, rel_tol=1e-6)
 
 
 Check = Callable[[Call], Any]  # returns the operation's params

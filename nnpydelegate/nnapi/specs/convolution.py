@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from enum import IntEnum
 
+from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
@@ -232,7 +233,8 @@ def batch_matmul(call: Call) -> params.MatMul:
     call.insist(lowest >= 2, Rule.RANK, "takes rank 2 or more, not {}", lowest)
     call.rank_up_to(4, a, b)
     if a.shape[:-2] != b.shape[:-2]:
-        call.needs_level(EXTENDED, Rule.VALUE, "with batches of {} and {}", list(a.shape[:-2]), list(b.shape[:-2]))
+        batches, cause = (list(x.shape[:-2]) for x in (a, b)), Cause(Trait.OPTION, "broadcasting between its batches")
+        call.needs_level(EXTENDED, Rule.VALUE, "with batches of {} and {}", *batches, cause=cause)
     adjoint_a, adjoint_b = call.flag(2), call.flag(3)
     rows, depth = a.shape[:-3:-1] if adjoint_a else a.shape[-2:]
     other_depth, columns = b.shape[:-3:-1] if adjoint_b else b.shape[-2:]

@@ -141,7 +141,7 @@ def lsh_projection(call: Call) -> params.LshProjection:
     seeds, x, weights, _ = call.takes(FLOATS, [DATA, hashed, maybe(DATA), INT], outputs=[INT32S])
     functions, bits = call.shape(seeds, 2)
     call.require(bits <= 32, Rule.SHAPE, "takes up to 32 bits for each hash function, not {}", bits)
-    call.insist(x.shape, Rule.RANK, "takes rank 1 or more as input 1, not 0")
+    call.insist(x.shape, Rule.RANK, "takes rank 1 or more as {}, not 0", call.label(x))
     call.has_shape(weights, x.shape[0])
     kind = call.code(3, LshType, "projection type")
     if kind is LshType.SPARSE:
