@@ -1,5 +1,7 @@
 """All that a backend's author sees: the interface, the registry, per-op kernels, and the one way to compile."""
 
+from nnpydelegate.backend.claiming import check_model, declined_operations
+from nnpydelegate.backend.code import MappedFile, map_code
 from nnpydelegate.backend.context import Cache, Context, NoCache, UnsharedWeights, WeightStore
 from nnpydelegate.backend.executable import Executable, compile_model
 from nnpydelegate.backend.interface import Backend, Unsupported, check_operation
@@ -15,6 +17,7 @@ __all__ = [
     "Executable",
     "Kernel",
     "KernelBackend",
+    "MappedFile",
     "NativeCall",
     "NoCache",
     "Run",
@@ -22,6 +25,9 @@ __all__ = [
     "UnsharedWeights",
     "Unsupported",
     "WeightStore",
+    "check_model",
     "check_operation",
     "compile_model",
+    "declined_operations",
+    "map_code",
 ]

@@ -1,15 +1,17 @@
 """What a backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from nnpydelegate.backend.context import Context
+from nnpydelegate.backend.patterns import Chain, Pattern, find_chains
 from nnpydelegate.backend.running import Run
-from nnpydelegate.nnapi import EXTENDED, Model, Operation
+from nnpydelegate.base.errors import UsageError
+from nnpydelegate.nnapi import EXTENDED, Extension, Model, Op, Operand, Operation
 
 
 class Unsupported(Exception):
-    """Raised by `Backend.check` to decline an operation. Its text appears in the report."""
+    """Raised by a backend's checks to decline an operation, a pattern or a partition. Reports show its text."""
 
 
 class Backend(ABC):
@@ -20,6 +22,8 @@ class Backend(ABC):
     feature_level: int = EXTENDED
     # Unless set, `check` is only asked about operations whose shapes are known and whose settings are constant.
     dynamic_shapes: bool = False
+    # Chains of two or more operation types to offer to `check_pattern`, such as (Op.CONV_2D, Op.ADD, Op.RELU).
+    claimed_patterns: Sequence[Pattern] = ()
 
     @abstractmethod
     def check(self, op: Operation) -> None:
@@ -29,6 +33,19 @@ class Backend(ABC):
     def compile(self, model: Model, context: Context) -> Run:
         """Return `run(inputs, outputs)`, which fills the output arrays. All arrays are C-contiguous."""
 
+    def check_pattern(self, ops: Sequence[Operation]) -> None:
+        """Return to accept a chain that fits one of `claimed_patterns`. `check` is then not asked about its parts."""
+        raise Unsupported("the backend has no `check_pattern`")
+
+    def check_partition(self, model: Model) -> None:  # noqa: B027  (optional, unlike the abstract methods)
+        """Raise `Unsupported` if these accepted operations are too much together. They are then split up."""
+
+    def group_operations(self, model: Model) -> list[Chain]:
+        """For `compile`: the accepted patterns, and each other operation by itself, in an order that can be run."""
+        chains = accepted_chains(self, model.operations, set(model.outputs))
+        inner, ending_at = {op for chain in chains for op in chain[:-1]}, {chain[-1]: chain for chain in chains}
+        return [ending_at.get(op, (op,)) for op in model.operations if op not in inner]
+
     def devices(self) -> Sequence[str]:
         """The devices that this backend can reach here, for `nnpydelegate backends`."""
         return ("CPU",)
@@ -36,10 +53,36 @@ class Backend(ABC):
 
 def check_operation(backend: Backend, op: Operation) -> None:
     """Ask a backend about an operation, sparing it the dynamic ones unless it has opted in. Raises `Unsupported`."""
+    _check_static(backend, op)
+    backend.check(op)
+
+
+def accepted_chains(backend: Backend, operations: Sequence[Operation], exposed: Collection[Operand]) -> list[Chain]:
+    """The chains among `operations` that the backend takes as patterns. `exposed` operands are needed elsewhere."""
+    if not backend.claimed_patterns:
+        return []
+    for pattern in backend.claimed_patterns:
+        is_chain = isinstance(pattern, tuple | list) and len(pattern) > 1
+        if not is_chain or not all(isinstance(type, Op | Extension) for type in pattern):
+            example = "as in [(Op.CONV_2D, Op.ADD)]"
+            raise UsageError(f"claimed_patterns takes chains of two or more operations, {example}, not {pattern!r}")
+
+    def accepts(chain: Chain) -> bool:
+        try:
+            for op in chain:
+                _check_static(backend, op)
+            backend.check_pattern(chain)
+        except Unsupported:
+            return False
+        return True
+
+    return find_chains(operations, exposed, backend.claimed_patterns, accepts)
+
+
+def _check_static(backend: Backend, op: Operation) -> None:
     if not backend.dynamic_shapes:
         for position in op.settings:
             if not op.inputs[position].is_constant and not op.inputs[position].omitted:
                 raise Unsupported(f"input {position} of {op.type.name} is not a constant")
         if not op.is_static or not all(output.has_known_shape for output in op.outputs):
             raise Unsupported(f"the shapes of {op.type.name} are known only at run time")
-    backend.check(op)

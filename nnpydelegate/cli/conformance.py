@@ -12,7 +12,7 @@ from nnpydelegate.cli.common import parse_backend, prints_to_stderr, progress, s
 from nnpydelegate.nnapi import Op
 from nnpydelegate.report.wording import printable
 from nnpydelegate.testing.conformance import run_generated
-from nnpydelegate.testing.vectors import Outcome, load_cases, run_case
+from nnpydelegate.testing.vectors import CaseResult, load_cases, run_case
 
 STATUSES: Final = ("passed", "failed", "declined")
 FAILURES_SHOWN = 20
@@ -43,14 +43,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _run_generated(backend: Backend) -> Iterator[Outcome]:
+def _run_generated(backend: Backend) -> Iterator[CaseResult]:
     with progress() as show:
         for done, op in enumerate(Op):
             show(op.name, done, len(Op))
             yield from run_generated(backend, op)
 
 
-def _run_file(backend: Backend, path: Path) -> Iterator[Outcome]:
+def _run_file(backend: Backend, path: Path) -> Iterator[CaseResult]:
     cases = load_cases(path)
     with progress() as show:
         for done, case in enumerate(cases):

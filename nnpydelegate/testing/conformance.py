@@ -1,23 +1,34 @@
 """The conformance kit: puts a backend through generated cases, with the `reference` backend as the judge."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from nnpydelegate.backend import Backend, Bindable, Context, Run, compile_model
-from nnpydelegate.backend.direct import find_refusals
+from nnpydelegate.backend import Backend, Bindable, Call, Context, Run, Unsupported, check_model, compile_model
 from nnpydelegate.backend.marker import Marker
 from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.nnapi import Array, Model, Op, Operand
 from nnpydelegate.nnapi.levels import level_name
-from nnpydelegate.testing.cases import GeneratedCase, generate
-from nnpydelegate.testing.vectors import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE, Outcome
+from nnpydelegate.testing.cases import GeneratedCase, Style, draw_case, types_of
+from nnpydelegate.testing.comparison import Expectation
+from nnpydelegate.testing.vectors import CaseResult
 
 CASES_PER_TYPE = 8
-SHARE_TOLERANCE = 0.04  # for each class among random samples: five standard deviations
+# How many cases of each style there are for one plain case.
+STYLE_SHARES = {
+    Style.PLAIN: 1.0,
+    Style.LARGE: 1.0,
+    Style.EXTREME: 0.5,
+    Style.STORED: 1.0,
+    Style.INVALID: 0.5,
+    Style.EMPTY: 0.25,
+}
+DRAWS_PER_CASE = 8  # how far to look for cases that a choosy backend takes
 UNWRITTEN = Marker(0x5A)
 
 
@@ -41,46 +52,123 @@ class BackendConformance:
     def test_operation(self, operation: Op, record_property: Callable[[str, object], None]) -> None:
         import pytest
 
-        outcomes = list(run_generated(self.create_backend(), operation, self.cases_per_type))
-        counts = Counter(outcome.status for outcome in outcomes)
+        results = list(run_generated(self.create_backend(), operation, self.cases_per_type))
+        counts = Counter(result.status for result in results)
         for status, count in counts.items():
             record_property(status, count)
-        if failures := [f"{name}: {detail}" for name, status, detail in outcomes if status == "failed"]:
-            pytest.fail("\n\n".join([f"{len(failures)} of {len(outcomes)} cases failed", *failures]), pytrace=False)
+        if failures := [f"{name}: {detail}" for name, status, detail in results if status == "failed"]:
+            pytest.fail("\n\n".join([f"{len(failures)} of {len(results)} cases failed", *failures]), pytrace=False)
         if not counts["passed"]:
             pytest.skip("the backend declines every case of this operation")
 
     def test_the_backend_claims_something(self) -> None:
         backend = self.create_backend()
-        cases = (case for op in Op for case in generate(op, self.cases_per_type, backend.feature_level))
-        if not any(case.model and not find_refusals(case.model, backend) for case in cases):
+        cases = (case for op in Op for case in cases_for(backend, op, self.cases_per_type))
+        if all(_refusal(backend, case) for case in cases):
             raise AssertionError("the backend declines every case, so nothing has been tested")
 
 
-def run_generated(backend: Backend, op: Op, cases_per_type: int = CASES_PER_TYPE) -> Iterator[Outcome]:
+def run_generated(backend: Backend, op: Op, cases_per_type: int = CASES_PER_TYPE) -> Iterator[CaseResult]:
     judge = create_backend("reference")
-    for case in generate(op, cases_per_type, backend.feature_level):
+    for case in cases_for(backend, op, cases_per_type):
         yield run_generated_case(backend, judge, case)
 
 
-def run_generated_case(backend: Backend, judge: Backend, case: GeneratedCase) -> Outcome:
-    if case.model is None:
-        return Outcome(case.name, "declined", f"needs a level above {level_name(backend.feature_level)}")
+def cases_for(backend: Backend, op: Op, cases_per_type: int) -> Iterator[GeneratedCase]:
+    """The cases of an operation, and of the backend's patterns that start with it.
+
+    Where the backend declines some, more are drawn, until it has had as many as one that takes them all.
+    """
+    patterns = [[type for type in pattern if isinstance(type, Op)] for pattern in backend.claimed_patterns]
+    chains = [chain for chain, whole in zip(patterns, backend.claimed_patterns) if chain == [op, *whole[1:]]]
+    for chain in ([op], *chains):
+        for type in types_of(op, Style.PLAIN):
+            is_taken = len(chain) > 1  # few draws may suit a pattern, and it was asked for
+            for style, share in STYLE_SHARES.items():
+                if type not in types_of(op, style) or (len(chain) > 1 and style not in (Style.PLAIN, Style.LARGE)):
+                    continue
+                wanted, taken = math.ceil(cases_per_type * share), 0
+                for number in range(wanted * DRAWS_PER_CASE):
+                    if number >= wanted and (taken == wanted or not is_taken):
+                        break
+                    case = draw_case(chain, type, style, number, backend.feature_level)
+                    if not (refusal := _refusal(backend, case)) or refusal.status == "failed":
+                        taken, is_taken = taken + 1, True
+                    elif number >= wanted:
+                        continue
+                    yield case
+
+
+def run_generated_case(backend: Backend, judge: Backend, case: GeneratedCase) -> CaseResult:
+    if refusal := _refusal(backend, case):
+        return refusal
+    assert case.model
+    expectation = None if case.must_raise else Expectation(judge, case)
     try:
-        if refusals := find_refusals(case.model, backend):
-            return Outcome(case.name, "declined", next(iter(refusals.values())))
-    except Exception as error:
-        return Outcome(case.name, "failed", f"check raised {error!r}\n{_describe(case.model)}")
-    # Through `evaluate`, since how many boxes a detector keeps is known only once it has run.
-    expected = compile_model(judge, case.model, Context()).evaluate(case.inputs)
-    try:
-        executable = compile_model(backend, case.model, Context())
-        fault = _find_fault(executable.run, case.model, case.inputs, expected)
+        with closing(compile_model(backend, case.model, Context())) as executable:
+            if expectation:
+                fault = _find_fault(executable.run, case.inputs, expectation)
+            else:
+                fault = _find_missing_error(executable.run, case.inputs, case.model.outputs)
     except Exception as error:
         fault = f"raised {error!r}"
     if fault:
-        return Outcome(case.name, "failed", f"{fault}\n{_describe(case.model, case.inputs)}")
-    return Outcome(case.name, "passed")
+        return CaseResult(case.name, "failed", f"{fault}\n{_describe(case.model, case.inputs)}")
+    return CaseResult(case.name, "passed")
+
+
+def _refusal(backend: Backend, case: GeneratedCase) -> CaseResult | None:
+    if case.model is None:
+        return CaseResult(case.name, "declined", f"does not exist at level {level_name(backend.feature_level)}")
+    try:
+        check_model(backend, case.model)
+    except Unsupported as refusal:
+        return CaseResult(case.name, "declined", str(refusal))
+    except Exception as error:
+        return CaseResult(case.name, "failed", f"check raised {error!r}\n{_describe(case.model)}")
+    return None
+
+
+def _find_fault(run: Run, inputs: Sequence[Array], expectation: Expectation) -> str | None:
+    for route, call, buffers, outputs in _calls(run, inputs, expectation.outputs):
+        call()
+        if any(buffer.tobytes() != array.tobytes() for buffer, array in zip(buffers, inputs)):
+            return "the run changed an input"
+        for position, actual in enumerate(outputs):
+            if fault := expectation.find_fault(position, actual):
+                if UNWRITTEN.fills(actual):
+                    fault = "was left unwritten; `run` must fill it in place"
+                return f"output {position} {fault}{route}"
+    return None
+
+
+def _find_missing_error(run: Run, inputs: Sequence[Array], outputs: Sequence[Operand]) -> str | None:
+    for route, call, _, _ in _calls(run, inputs, [np.zeros(output.shape, output.dtype) for output in outputs]):
+        try:
+            call()
+        except Exception:
+            continue
+        return f"gave a result for a bad index or a zero divisor, where TFLite raises{route}"
+    return None
+
+
+def _calls(
+    run: Run, inputs: Sequence[Array], like: Sequence[Array]
+) -> Iterator[tuple[str, Call, list[Array], list[Array]]]:
+    """Each way into a run, with the buffers that it reads and writes."""
+    for bound in (False, True) if isinstance(run, Bindable) else (False,):
+        # The inputs get their values only after binding, as they do in an interpreter.
+        buffers, outputs = [np.zeros_like(array, order="C") for array in inputs], list(map(_unwritten, like))
+        call = run.bind(buffers, outputs) if bound and isinstance(run, Bindable) else partial(run, buffers, outputs)
+        for buffer, array in zip(buffers, inputs):
+            buffer[...] = array
+        yield " (through bind)" if bound else "", call, buffers, outputs
+
+
+def _unwritten(like: Array) -> Array:
+    if like.dtype == np.bool_:
+        return np.asarray(~like, order="C")
+    return UNWRITTEN.output(like.shape, like.dtype)
 
 
 def _describe(model: Model, inputs: Sequence[Array] = ()) -> str:
@@ -103,51 +191,3 @@ def _describe_operand(operand: Operand, given: Array | None) -> str:
         return text
     shown = np.array2string(value.ravel(), max_line_width=200, precision=4, threshold=12, edgeitems=5)
     return f"{text}{'' if operand.value is None else ', constant'} = {shown}"
-
-
-def _find_fault(run: Run, model: Model, inputs: Sequence[Array], expected: Sequence[Array]) -> str | None:
-    for bound in (False, True) if isinstance(run, Bindable) else (False,):
-        # The inputs get their values only after binding, as they do in an interpreter.
-        buffers, outputs = (
-            [np.zeros_like(array, order="C") for array in inputs],
-            [_unwritten(array) for array in expected],
-        )
-        call = run.bind(buffers, outputs) if bound and isinstance(run, Bindable) else partial(run, buffers, outputs)
-        for buffer, array in zip(buffers, inputs):
-            buffer[...] = array
-        call()
-        if not all(map(np.array_equal, buffers, inputs)):
-            return "the run changed an input"
-        for position, (operand, actual, wanted) in enumerate(zip(model.outputs, outputs, expected)):
-            is_random = model.operations[-1].type is Op.RANDOM_MULTINOMIAL
-            if fault := _compare_shares(actual, wanted) if is_random else _compare(operand, actual, wanted):
-                if UNWRITTEN.fills(actual):
-                    fault = "was left unwritten; `run` must fill it in place"
-                return f"output {position} {fault}{' (through bind)' if bound else ''}"
-    return None
-
-
-def _unwritten(like: Array) -> Array:
-    if like.dtype == np.bool_:
-        return np.asarray(~like, order="C")
-    return UNWRITTEN.output(like.shape, like.dtype)
-
-
-def _compare(operand: Operand, actual: Array, expected: Array) -> str | None:
-    if operand.dtype.kind == "f":
-        absolute, relative = FLOAT16_TOLERANCE if operand.dtype == np.float16 else FLOAT32_TOLERANCE
-        right = np.isclose(actual.astype(np.float64), expected.astype(np.float64), relative, absolute, equal_nan=True)
-    else:
-        right = np.abs(actual.astype(np.int64) - expected.astype(np.int64)) <= operand.type.is_quantized
-    if right.all():
-        return None
-    at = tuple(map(int, np.unravel_index(np.argmin(right), actual.shape)))
-    return f"is wrong in {np.sum(~right)} of {right.size} values: at {list(at)} it is {actual[at]}, not {expected[at]}"
-
-
-def _compare_shares(actual: Array, expected: Array) -> str | None:
-    for label in np.union1d(actual, expected):
-        share, wanted = np.mean(actual == label), np.mean(expected == label)
-        if abs(share - wanted) > SHARE_TOLERANCE:
-            return f"draws class {label} in {share:.0%} of its samples, not {wanted:.0%}"
-    return None

@@ -12,7 +12,7 @@ from nnpydelegate.nnapi.errors import require
 from nnpydelegate.nnapi.levels import ANDROID_LEVELS
 from nnpydelegate.testing.vector_file import Case, CaseGraph, load_cases
 
-__all__ = ["Case", "Outcome", "build_model", "load_cases", "run_case"]
+__all__ = ["Case", "CaseResult", "build_model", "load_cases", "run_case"]
 
 # Android lets every int32 be off by one. These outputs are indexes, where that would hide a wrong answer.
 INDEX_OUTPUTS = {
@@ -30,13 +30,13 @@ LOOP_TIMEOUT = 2.0
 ENDLESS_LOOP_TIMEOUT = 0.2  # for the cases that only a timeout can end
 
 
-class Outcome(NamedTuple):
+class CaseResult(NamedTuple):
     name: str
     status: Literal["passed", "failed", "declined"]
     detail: str = ""
 
 
-def run_case(backend: Backend, case: Case, *, constant_weights: bool = False) -> Outcome:
+def run_case(backend: Backend, case: Case, *, constant_weights: bool = False) -> CaseResult:
     """A case that must be rejected passes when building, compiling or running it fails. Declining is never a pass.
 
     Many cases feed their weights as inputs. `constant_weights` makes constants of all inputs but the first, so that
@@ -49,22 +49,22 @@ def run_case(backend: Backend, case: Case, *, constant_weights: bool = False) ->
         if not backend.dynamic_shapes and (settings := _fed_settings(builder.model, list(feeds))):
             builder = build_model(case, constants=bound | {index: feeds.pop(index) for index in settings})
     except NnapiError as error:
-        return Outcome(case.name, "passed" if case.expect_failure else "failed", f"the model is invalid: {error}")
+        return CaseResult(case.name, "passed" if case.expect_failure else "failed", f"the model is invalid: {error}")
     try:
         refusals = find_refusals(builder.model, backend)
     except Exception as error:
-        return Outcome(case.name, "failed", f"check raised {error!r}")
+        return CaseResult(case.name, "failed", f"check raised {error!r}")
     if refusals:
-        return Outcome(case.name, "declined", next(iter(refusals.values())))
+        return CaseResult(case.name, "declined", next(iter(refusals.values())))
     try:
         compilation = builder.compile(
             backend, loop_timeout=ENDLESS_LOOP_TIMEOUT if case.expect_failure else LOOP_TIMEOUT
         )
         results = compilation.execute([_shaped(case.graph, index, values) for index, values in feeds.items()])
     except NnapiError as error:
-        return Outcome(case.name, "passed" if case.expect_failure else "failed", str(error))
+        return CaseResult(case.name, "passed" if case.expect_failure else "failed", str(error))
     fault = "the case must be rejected, but it ran" if case.expect_failure else _find_fault(case, results)
-    return Outcome(case.name, "failed", fault) if fault else Outcome(case.name, "passed")
+    return CaseResult(case.name, "failed", fault) if fault else CaseResult(case.name, "passed")
 
 
 def build_model(

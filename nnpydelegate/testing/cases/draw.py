@@ -1,8 +1,9 @@
 """Draws the operands of generated cases, and holds the table of generators."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from enum import Enum
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,11 +22,23 @@ STANDARD = (*FLOATS, U8, I8)
 NUMBERS = (*STANDARD, I32)
 EVERY_TYPE = (*NUMBERS, S16, I64, B8)
 
-T = TypeVar("T")
+REAL_SHAPES = ((1, 14, 14, 96), (2, 7, 7, 320), (1, 56, 56, 24), (1, 4, 65, 65), (1, 49, 384), (2, 1001), (3, 4099))
+
 Operands = tuple[list[Operand], list[Operand]]  # an operation's inputs and outputs
 Generator = Callable[["Draw"], Operands]
 
 GENERATORS: dict[Op, tuple[Generator, Sequence[OperandType]]] = {}
+
+
+class Style(Enum):
+    """What a case is there to find. The value is part of the case's name."""
+
+    PLAIN = ""  # small tensors and ordinary values, in every form of the operation
+    LARGE = "large"  # the sizes and values of real models
+    EXTREME = "extreme"  # infinities, NaNs, huge floats and the ends of integer ranges
+    EMPTY = "empty"  # tensors without elements
+    INVALID = "invalid"  # an index outside its table or a zero divisor, for which the run must raise
+    STORED = "stored"  # float weights that the model stores in 8 or 4 bits
 
 
 def generates(*ops: Op, types: Sequence[OperandType]) -> Callable[[Generator], Generator]:
@@ -64,9 +77,11 @@ def result_like(operand: Operand) -> Operand:
 class Draw(random.Random):
     """The random choices of one case, for one operation and data type. The same seed gives the same case."""
 
-    def start(self, op: Op, type: OperandType, number: int) -> None:
-        self.seed(f"{op.name} {type.name} {number}")
-        self.op, self.type = op, type
+    def start(self, op: Op, type: OperandType, number: int, style: Style = Style.PLAIN) -> None:
+        self.seed(f"{op.name} {type.name} {style.value}{number}")
+        self.op, self.type, self.style = op, type, style
+        self.slack = 0.0  # what a float result may be off by, beyond Android's tolerance
+        self.carried: Operand | None = None  # in a pattern, the result that the next operation takes as its data
         # Every other case keeps to an operation's oldest form, so that backends of low levels have work too.
         self.newer_forms = number % 2 == 1
         self.inputs: dict[Operand, Array] = {}
@@ -79,12 +94,28 @@ class Draw(random.Random):
         """Whether to use a form that a later level added."""
         return self.newer_forms and self.random() < 0.6
 
+    def pick(self, small: Sequence[int], large: Sequence[int]) -> int:
+        return self.choice(large if self.style is Style.LARGE else small)
+
+    def allow_long_sum(self, terms: int) -> None:
+        """Android's tolerance is for short sums. The rounding of a long one depends on the order of its terms."""
+        if self.style is Style.LARGE:
+            self.slack = 2**-21 * math.sqrt(terms)
+
     def shape(self, min_rank: int = 1, max_rank: int = 4) -> Shape:
+        if self.carried:
+            return self.carried.shape
+        if self.style is Style.LARGE:
+            return self.choice([shape for shape in REAL_SHAPES if min_rank <= len(shape) <= max_rank])
         rank = (
             self.choice([5, 6]) if max_rank == 4 and self.newer() and self.flag() else self.randint(min_rank, max_rank)
         )
         extents = [self.randint(1, 4 if rank < 5 else 3) for _ in range(rank)]
         extents[-1] = self.choice([2, 3, 5, 8, 19])  # 19 is past a vector's width, with a remainder
+        if self.style is Style.EXTREME:
+            extents[-1] = 67  # room for each special value, in a vector and in its remainder
+        elif self.style is Style.EMPTY:
+            extents[0] = 0
         return tuple(extents)
 
     def broadcast_shapes(self) -> tuple[Shape, Shape]:
@@ -93,6 +124,8 @@ class Draw(random.Random):
             return full, full
         first = tuple(extent if self.random() < 0.8 else 1 for extent in full)
         second = tuple(extent if self.flag() else 1 for extent in full)[self.randrange(len(full)) :]
+        if self.carried or self.style is Style.EMPTY:
+            return full, second
         return (first, second) if self.flag() else (second, first)
 
     def axis(self, rank: int) -> int:
@@ -144,6 +177,9 @@ class Draw(random.Random):
     def given(
         self, values: ArrayLike, type: OperandType, scale: float = 0.0, zero_point: int = 0, *, fixed: float = 0.0
     ) -> Operand:
+        if self.carried:
+            operand, self.carried = self.carried, None
+            return operand
         array = np.asarray(values).astype(type.dtype)
         if self.random() < fixed:
             return Operand(type, array.shape, scale, zero_point, array)
@@ -165,7 +201,16 @@ class Draw(random.Random):
         return self.data(shape, like, fixed)
 
     def image(self, batch: int, height: int, width: int, channels: int, nchw: bool) -> Operand:
-        return self.tensor((batch, channels, height, width) if nchw else (batch, height, width, channels))
+        batch = 0 if self.style is Style.EMPTY else batch
+        return self.activations((batch, channels, height, width) if nchw else (batch, height, width, channels))
+
+    def activations(self, shape: Shape) -> Operand:
+        """In a real model these often come from a RELU6, so their zero point is at the end of the range."""
+        if self.style is Style.LARGE and self.type in (U8, I8) and self.flag():
+            lowest = int(np.iinfo(self.type.dtype).min)
+            values = self.arrays.integers(lowest, lowest + 256, shape)
+            return self.given(values, self.type, float(np.float32(6 / 255)), lowest)
+        return self.tensor(shape)
 
     def layout(self) -> tuple[bool, list[Operand]]:
         """Whether an image is NCHW, and the trailing operand that says so, if there is one."""

@@ -19,6 +19,7 @@ from nnpydelegate.testing.cases.draw import (
     U8,
     Draw,
     Operands,
+    Style,
     bool_scalar,
     generates,
     result,
@@ -53,7 +54,15 @@ def multiply(draw: Draw) -> Operands:
 def divide(draw: Draw) -> Operands:
     first, second = draw.broadcast_shapes()
     divisors = draw.arrays.integers(1, 8, second) * draw.arrays.choice([1, draw.choice([1, -1])], second)
-    inputs = [draw.tied(first), draw.given(divisors, draw.type, fixed=0.6)]
+    if draw.style is Style.INVALID:
+        divisors.flat[draw.randrange(divisors.size)] = 0
+        inputs = [draw.tied(first), draw.given(divisors, draw.type)]
+    elif draw.style is Style.EXTREME:  # exact multiples, which a multiplication by the reciprocal leaves just short
+        divisors = draw.arrays.integers(2, 200, second) * np.sign(divisors)
+        multiples = divisors * draw.arrays.integers(-3, 4, first)
+        inputs = [draw.given(multiples, draw.type), draw.given(divisors, draw.type, fixed=0.6)]
+    else:
+        inputs = [draw.tied(first), draw.given(divisors, draw.type, fixed=0.6)]
     return [*inputs, draw.activation()] if draw.op is Op.DIV else inputs, [draw.result()]
 
 

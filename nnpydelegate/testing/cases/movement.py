@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnpydelegate.nnapi import Op, Operand, OperandType, Shape, constant, omitted
+from nnpydelegate.nnapi import Array, Op, Operand, OperandType, Shape, constant, omitted
 from nnpydelegate.testing.cases.draw import (
     EVERY_TYPE,
     F32,
@@ -16,6 +16,7 @@ from nnpydelegate.testing.cases.draw import (
     U8,
     Draw,
     Operands,
+    Style,
     generates,
     int_scalar,
     int_scalars,
@@ -30,7 +31,19 @@ def moved(x: Operand, *settings: Operand) -> Operands:
 
 
 def indexes(draw: Draw, shape: Shape, extents: int | Shape) -> Operand:
-    return draw.given(draw.arrays.integers(0, extents, shape), I64 if draw.newer() else I32, fixed=0.4)
+    values = draw.arrays.integers(0, extents, shape)
+    type = I64 if draw.newer() else I32
+    if draw.style is Style.INVALID:
+        return draw.given(with_a_bad_index(draw, values, extents, type), type)
+    return draw.given(values, type, fixed=0.4)
+
+
+def with_a_bad_index(draw: Draw, values: Array, extents: int | Shape, type: OperandType) -> Array:
+    """One index is just past the end, negative, or so large that an offset made from it wraps round."""
+    at, limits = draw.randrange(values.size), np.iinfo(type.dtype)
+    past_the_end = np.broadcast_to(extents, values.shape).flat[at]
+    values.flat[at] = draw.choice([past_the_end, past_the_end, -1, -1, limits.min, limits.max // 2 + 1])
+    return values
 
 
 @generates(Op.RESHAPE, types=EVERY_TYPE)
@@ -62,6 +75,8 @@ def transpose(draw: Draw) -> Operands:
 def concatenation(draw: Draw) -> Operands:
     first = draw.data(draw.shape())
     axis, like = draw.randrange(len(first.shape)), None if draw.type is U8 and draw.newer() else first
+    if draw.style is Style.EMPTY and draw.flag():
+        axis = 0  # so that one part is empty, and the result is not
     other = draw.data((*first.shape[:axis], draw.randint(1, 3), *first.shape[axis + 1 :]), like, fixed=0.3)
     return moved(first, other, *[first] * draw.flag(), int_scalar(axis))
 
@@ -165,6 +180,10 @@ def move_batches(draw: Draw) -> Operands:
 
 @generates(Op.GATHER, types=EVERY_TYPE)
 def gather(draw: Draw) -> Operands:
+    if draw.style is Style.EMPTY:
+        return moved(draw.data((3, 5)), int_scalar(draw.axis(2)), indexes(draw, (0,), 3))
+    if draw.style is Style.LARGE:  # a vocabulary that does not fit in 16 bits
+        return moved(draw.data((70000, 4), fixed=0.7), int_scalar(0), indexes(draw, (2, 64), 70000))
     x = draw.data(draw.shape(2, 3))
     if draw.newer() and draw.flag():  # with one batch dimension
         return moved(x, int_scalar(1), indexes(draw, (x.shape[0], 3), x.shape[1]), int_scalar(1))
@@ -182,7 +201,10 @@ def gather_nd(draw: Draw) -> Operands:
 @generates(Op.EMBEDDING_LOOKUP, types=NUMBERS)
 def embedding_lookup(draw: Draw) -> Operands:
     table = draw.data((5, *draw.shape(max_rank=2)), fixed=0.5)
-    return [draw.given(draw.arrays.integers(0, 5, 7), I32), table], [result_like(table)]
+    lookups = draw.arrays.integers(0, 5, 7)
+    if draw.style is Style.INVALID:
+        lookups = with_a_bad_index(draw, lookups, 5, I32)
+    return [draw.given(lookups, I32), table], [result_like(table)]
 
 
 @generates(Op.HASHTABLE_LOOKUP, types=(F32, I32, U8))

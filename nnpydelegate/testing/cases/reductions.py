@@ -14,6 +14,7 @@ from nnpydelegate.testing.cases.draw import (
     STANDARD,
     Draw,
     Operands,
+    Style,
     bool_scalar,
     generates,
     int_scalar,
@@ -26,15 +27,17 @@ from nnpydelegate.testing.cases.elementwise import unit_result
 
 def axes(draw: Draw, x: Operand) -> Operand:
     """Some may be negative, or repeated."""
+    if draw.style is Style.EMPTY and draw.op in (Op.MEAN, Op.REDUCE_MAX, Op.REDUCE_MIN):
+        return int_tensor([-1])  # not the empty axis: no values have no mean, and no largest
     return int_tensor([draw.axis(len(x.shape)) for _ in range(draw.randint(1, len(x.shape)))])
 
 
 def with_optional_axis(draw: Draw) -> tuple[Operand, list[Operand]]:
     """The oldest form has rank 4 and works along the last axis."""
-    if not draw.newer_forms:
+    if not draw.newer_forms and draw.style in (Style.PLAIN, Style.EXTREME):
         return draw.tensor((*(draw.randint(1, 3) for _ in range(3)), draw.choice([3, 8, 19]))), []
     x = draw.tensor(draw.shape())
-    return x, [int_scalar(draw.axis(len(x.shape)))]
+    return x, [int_scalar(draw.axis(len(x.shape)))] if draw.newer_forms else []
 
 
 @generates(Op.MEAN, types=(*STANDARD, S16))
