@@ -164,7 +164,7 @@ class ModelBuilder:
         try:
             make_operation(added.type, inputs, outputs, self._level)
         except InvalidOperation as error:
-            if broken := [violation for violation in error.violations if violation.rule in (Rule.COUNT, Rule.TYPE)]:
+            if broken := [violation for violation in error.broken if violation.rule in (Rule.COUNT, Rule.TYPE)]:
                 raise InvalidOperation(broken) from None
 
     def _make(self, added: _Added) -> Operation:
