@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -127,7 +128,7 @@ class Operand:
         shape: Shape = (),
         scale: float = 0.0,
         zero_point: int = 0,
-        value: Array | None = None,
+        value: Array | EllipsisType | None = ...,
         channel_scales: Array | None = None,
         channel_dim: int = 0,
         omitted: bool = False,
@@ -141,7 +142,7 @@ class Operand:
     ) -> None:
         self.type, self.shape, self.scale, self.zero_point = type, shape, scale, zero_point
         self.channel_scales, self.channel_dim, self.omitted, self.model = channel_scales, channel_dim, omitted, model
-        self.plain = plain if value is None else value
+        self.plain = plain if value is ... else value
         self.stored, self.halves, self.blocks, self.input_quantization = stored, halves, blocks, input_quantization
 
     @property

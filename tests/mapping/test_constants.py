@@ -1,5 +1,7 @@
 """Weights as converters store them, and values folded from shapes."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import nnpydelegate as nd
 from nnpydelegate.mapping import Lowering, Refused
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.graph import TensorType
+from nnpydelegate.tflite.interpreter import run_once
 from support.cases import assert_close, run_delegated
 from support.delegation import owners
 from support.lowering import codes, lower, lowering_of
@@ -176,3 +179,68 @@ def test_a_long_chain_is_lowered_from_its_end_without_recursion():
     for _ in range(3000):
         y = b.op("NEG", [y], [1])
     assert Lowering(b.graph(y), {x: (2, 5)}).shape(y) == (2, 5)
+
+
+def test_constants_fold_through_lookups_that_grow():
+    b = ModelBuilder()
+    places = b.op("BROADCAST_TO", [[[[1]], [[0]]], [2, 300, 1]], [2, 300, 1], version=2)
+    rows = b.op("GATHER_ND", [np.arange(600, dtype=np.float32).reshape(2, 300), places], [2, 300, 300])
+    model = b.build(b.op("ADD", [b.op("SIN", [rows], rows.shape), b.input([])], rows.shape))
+    assert_close(lower(model).operations[0].inputs[0].value, *run_reference_kernels(model, [np.float32(0)]))
+
+
+def test_shape_arithmetic_with_an_empty_tensor_is_folded():
+    b = ModelBuilder()
+    x, parts = b.input([2, 3]), [b.tensor([size], "int32") for size in (1, 1, 0)]
+    b.node("SPLIT_V", [b.op("SHAPE", [x], [2], "int32"), [1, 1, 0], 0], parts)
+    nothing = b.op("STRIDED_SLICE", [parts[0], [1], [1], [1]], [0])
+    shape = b.op("CONCATENATION", [parts[1], parts[2], b.op("ABS", [nothing], [0]), parts[0]], [2])
+    inputs = [np.arange(6, dtype=np.float32).reshape(2, 3)]
+    [[result]], nodes = run_delegated(b.build(b.op("RESHAPE", [x, shape], [3, 2])), inputs)
+    assert_close(result, inputs[0].reshape(3, 2))
+    assert all(node["backend"] for node in nodes)
+
+
+NIBBLES = np.random.default_rng(0).integers(-8, 8, (8, 64))
+BLOCK_SCALES = np.float32(2.0) ** np.random.default_rng(1).integers(-3, 2, (8, 2))
+STORAGE = {
+    "blocks": (lambda b: b.int4_constant(NIBBLES, BLOCK_SCALES), NIBBLES * BLOCK_SCALES.repeat(32, 1)),
+    "int4 rows": (lambda b: b.int4_constant(NIBBLES, BLOCK_SCALES[:, 0]), NIBBLES * BLOCK_SCALES[:, :1]),
+    "int8": (lambda b: b.constant(NIBBLES.astype(np.int8), BLOCK_SCALES[:, 0]), NIBBLES * BLOCK_SCALES[:, :1]),
+    "float16": (lambda b: b.op("DEQUANTIZE", [NIBBLES.astype(np.float16)], [8, 64], "float32", version=3), NIBBLES),
+}
+
+
+@pytest.mark.parametrize("storage", STORAGE)
+def test_weights_are_decoded_only_when_asked_for(storage):
+    make, expected = STORAGE[storage]
+    b = ModelBuilder()
+    lowering = lowering_of(b.build(b.op("FULLY_CONNECTED", [b.input([1, 64]), make(b), None], [1, 8])))
+    linked = lowering.link(lowering.graph.nodes, nd.EXTENDED, lowering.graph.outputs)
+    weights = dataclasses.replace(linked.model.operations[0].inputs[1])
+    source = weights.blocks or weights.stored or weights.halves
+    assert weights.is_constant
+    assert weights.input_quantization == (None if storage == "float16" else "asymmetric")
+    assert weights.plain is None
+    assert "decoded" not in vars(source)
+    kept = source.nibbles if weights.blocks else source.value
+    assert any(np.shares_memory(kept, tensor.data) for tensor in lowering.graph.tensors if tensor.data is not None)
+    assert_close(weights.value, expected.astype(np.float32))
+
+
+@pytest.mark.parametrize("storage", ["blocks", "int4 rows"])
+def test_a_4_bit_table_is_read_as_litert_reads_it(storage):
+    b = ModelBuilder()
+    model = b.build(b.op("EMBEDDING_LOOKUP", [b.input([8], "int32"), STORAGE[storage][0](b)], [8, 64], "float32"))
+    table = lower(model).operations[0].inputs[1]
+    assert table.blocks
+    assert_close(table.value, *run_once(model, [np.arange(8, dtype=np.int32)], reference=False))
+
+
+def test_a_table_of_2_gib_maps_without_a_copy():
+    b = ModelBuilder()
+    table = b.tensor([1 << 19, 1 << 12], "int8", 0.5)
+    table.data = np.zeros(table.shape, np.int8)  # never touched, so it takes no memory
+    graph = b.graph(b.op("EMBEDDING_LOOKUP", [b.input([1], "int32"), table], [1, 1 << 12], "float32"))
+    lookup = Lowering(graph).lower(graph.nodes[0], nd.EXTENDED).operations[0]
+    assert lookup.inputs[0].value.ctypes.data == table.data.ctypes.data

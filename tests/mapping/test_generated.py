@@ -7,10 +7,11 @@ from support.cases import DRAWERS, check_op
 from support.extras import extra_backend
 
 OPS = sorted(DRAWERS)
+CALLERS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")  # these need subgraphs: see test_subgraphs.py
 
 
 def test_every_builtin_mapping_has_cases():
-    assert {mapping.op for mapping in all_mappings() if not mapping.is_custom} == set(OPS)
+    assert {mapping.op for mapping in all_mappings() if not mapping.is_custom} == {*OPS, *CALLERS}
 
 
 @pytest.mark.parametrize("op", OPS)

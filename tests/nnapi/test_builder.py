@@ -1,3 +1,5 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -150,3 +152,31 @@ def test_a_constant_is_copied():
     builder.add_operation(Op.MINIMUM, [0, builder.add_constant(Type.TENSOR_FLOAT32, value)], [1])
     value[:] = 0
     assert finish(builder, [0], [1]).compile().execute([[3, 3]])[0].tolist() == [1, 3]
+
+
+def test_threads_that_execute_one_compilation_get_their_own_results():
+    class WithScratch(nd.Backend):
+        name = "scratch"
+
+        def check(self, op):
+            pass
+
+        def compile(self, model, context):
+            scratch = np.empty(1, np.float32)
+
+            def run(inputs, outputs):
+                np.negative(inputs[0], out=scratch)
+                time.sleep(0.001)  # another thread's turn
+                outputs[0][...] = scratch
+
+            return run
+
+    builder = ModelBuilder()
+    x, y = (builder.add_operand(Type.TENSOR_FLOAT32, [1]) for _ in range(2))
+    builder.add_operation(Op.NEG, [x], [y])
+    builder.identify_inputs_and_outputs([x], [y])
+    builder.finish()
+    compiled = builder.compile(WithScratch())
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda value: compiled.execute([[value]])[0].item(), range(20))
+    assert list(results) == [-value for value in range(20)]

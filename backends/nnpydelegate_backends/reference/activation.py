@@ -98,7 +98,7 @@ def hard_swish(op: Operation) -> Kernel:
     (source,), (output,) = op.inputs, op.outputs
     # TFLite's 16-bit arithmetic cannot enlarge its result, and it refuses the scales that would need that.
     if not output.type.is_quantized or source.scale >= 128 * output.scale:
-        return on_reals(op, lambda x: x * np.clip(x + 3, 0, 6) / 6)
+        return on_reals(op, lambda x: x * (np.clip(x + 3, 0, 6) / 6))
     output_multiplier, output_shift = _multiplier16(source.scale / 128 / output.scale)
     gate_multiplier, gate_shift = _multiplier16(source.scale / 128 / (3 / 32768))
     store = storer(output)

@@ -26,8 +26,8 @@ UFUNCS: dict[Any, Kernel] = {
     Op.LOGICAL_AND: np.logical_and,
     Op.LOGICAL_NOT: np.logical_not,
     Op.LOGICAL_OR: np.logical_or,
-    Op.MAXIMUM: np.maximum,
-    Op.MINIMUM: np.minimum,
+    Op.MAXIMUM: lambda a, b: np.where(a > b, a, b),  # as in TFLite, b wins if either is NaN
+    Op.MINIMUM: lambda a, b: np.where(a < b, a, b),
     Op.NEG: np.negative,
     Op.NOT_EQUAL: np.not_equal,
     Op.POW: np.power,
@@ -86,7 +86,8 @@ def div(op: Operation) -> Kernel:
 def floor_div_and_mod(op: Operation) -> Kernel:
     def run(a: Array, b: Array) -> Any:
         is_float = a.dtype.kind == "f"
-        require(is_float or b.all(), f"{op.type.name} divides an integer by 0", ResultCode.OP_FAILED)
+        gives_nan = is_float and op.type is Op.FLOOR_MOD  # TFLite refuses every other division by 0 here
+        require(gives_nan or b.all(), f"{op.type.name} divides by 0", ResultCode.OP_FAILED)
         if op.type is Op.FLOOR_MOD:
             return a % b
         return np.floor(a / b) if is_float else a // b

@@ -1,9 +1,11 @@
 """Changes of type."""
 
+from typing import Any
+
 import numpy as np
 
 from nnpydelegate.backend import Kernel
-from nnpydelegate.nnapi import Op, Operation
+from nnpydelegate.nnapi import Array, Op, Operation
 from nnpydelegate_backends.reference.backend import kernel
 from nnpydelegate_backends.reference.fixed_point import rescaler
 from nnpydelegate_backends.reference.values import centered, on_reals, storer, to_real
@@ -25,8 +27,17 @@ def quantize(op: Operation) -> Kernel:
 
 @kernel(Op.CAST)
 def cast(op: Operation) -> Kernel:
-    """Android's casts to uint8 saturate. Between other integers, high bits are dropped as in C."""
+    """Floats saturate, and so does int32 to uint8, as on Android. Between other integers, high bits are dropped."""
     (source,), (output,) = op.inputs, op.outputs
-    if output.dtype == np.uint8 and (source.dtype.kind == "f" or source.dtype == np.int32):
+    if source.dtype.kind == "f" and output.dtype.kind in "iu":
+        return lambda x: _saturated(x.astype(np.float64), output.dtype)
+    if output.dtype == np.uint8 and source.dtype == np.int32:
         return lambda x: np.clip(x, 0, 255).astype(np.uint8)
     return lambda x: x.astype(output.dtype)
+
+
+def _saturated(x: Array, dtype: np.dtype[Any]) -> Array:
+    """NaN gives the largest value, as in TFLite."""
+    limits = np.iinfo(dtype)
+    fits = x < limits.max
+    return np.where(fits, np.where(fits, np.maximum(x, limits.min), 0).astype(dtype), dtype.type(limits.max))

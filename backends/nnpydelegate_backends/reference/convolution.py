@@ -146,4 +146,4 @@ def l2_pool_2d(op: Operation) -> Kernel:
 
 @kernel(Op.MAX_POOL_2D)
 def max_pool_2d(op: Operation) -> Kernel:
-    return _pool_kernel(op, lambda x: _pooled(op, x, np.maximum, -math.inf))
+    return _pool_kernel(op, lambda x: _pooled(op, x, np.fmax, -math.inf))

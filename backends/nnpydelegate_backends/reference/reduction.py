@@ -1,6 +1,5 @@
 """Reductions, scans and searches along axes."""
 
-import functools
 import math
 from typing import Any
 
@@ -22,13 +21,18 @@ def _accumulator(op: Operation) -> type:
     return np.float64 if op.inputs[0].dtype.kind == "f" else np.int64
 
 
+def _overflowing(total: Array) -> Array:
+    """A sum that float32 cannot hold is infinite, even if the mean would fit."""
+    return np.where(np.abs(total) > np.finfo(np.float32).max, total * np.inf, total)
+
+
 @kernel(Op.MEAN, Op.REDUCE_SUM)
 def mean_and_sum(op: Operation) -> Kernel:
     source, (output,) = op.inputs[0], op.outputs
     total = _reducer(op, np.add, dtype=_accumulator(op))
     count = math.prod(source.shape[axis] for axis in op.params.axes) if op.type is Op.MEAN else 1
     if not output.type.is_quantized:
-        return total if count == 1 else lambda x: total(x) / count
+        return total if count == 1 else lambda x: _overflowing(total(x)) / count
     multiplier, shift = quantize_multiplier(source.scale / output.scale)
     if count > 1:  # the division goes into the multiplier, keeping as many of its bits as there is room for
         extra = min(count.bit_length() - 1, 32, 31 + shift)
@@ -58,7 +62,9 @@ def reduce_all_and_any(op: Operation) -> Kernel:
 
 @kernel(Op.ARGMAX, Op.ARGMIN)
 def argmax_and_argmin(op: Operation) -> Kernel:
-    return functools.partial(np.argmax if op.type is Op.ARGMAX else np.argmin, axis=op.params.axis)
+    """TFLite passes over a NaN, where NumPy would choose it."""
+    best, axis = np.fmax if op.type is Op.ARGMAX else np.fmin, op.params.axis
+    return lambda x: np.argmax(x == best.reduce(x, axis, keepdims=True), axis)
 
 
 @kernel(Op.TOPK_V2)

@@ -155,5 +155,6 @@ def cos(b: Builder, node: Node) -> None:
 def sign(b: Builder, node: Node) -> None:
     x = b.input(0)
     b.require(not x.type.is_quantized, Reason.OPERAND_TYPE, "SIGN cannot be 8-bit or 16-bit")
-    positive, negative = (b.apply(Op.CAST, [b.apply(op, [x, number(0, x)], BOOL)], x) for op in (Op.GREATER, Op.LESS))
-    b.emit(Op.SUB, [positive, negative, NONE], [b.output(0)])
+    is_positive, is_negative = (b.apply(op, [x, number(0, x)], BOOL) for op in (Op.GREATER, Op.LESS))
+    rest = b.apply(Op.SELECT, [is_negative, number(-1, x), x], x)  # 0 and NaN stay as they are
+    b.emit(Op.SELECT, [is_positive, number(1, x), rest], [b.output(0)])
