@@ -8,7 +8,7 @@ from nnpydelegate.tflite.graph import Graph, Node, Tensor
 _SHAPE_READERS = frozenset({"SHAPE", "RANK", "ZEROS_LIKE"})  # they never look at their input's values
 
 
-class Facts:
+class GraphFacts:
     def __init__(self, graph: Graph) -> None:
         self.faults = _find_faults(graph)
         self.weights = Weights(graph, self.faults)
@@ -32,8 +32,8 @@ class Facts:
         self.shared_variables = {tensor for tensor, count in uses.items() if tensor.is_variable and count > 1}
 
 
-def facts_of(graph: Graph) -> Facts:
-    return graph.derive(Facts)
+def facts_of(graph: Graph) -> GraphFacts:
+    return graph.derive(GraphFacts)
 
 
 def inputs_of(node: Node) -> list[Tensor]:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from nnpydelegate.base.reasons import Cause, Reason, Refusal, Trait
-from nnpydelegate.mapping.facts import Facts
+from nnpydelegate.mapping.facts import GraphFacts
 from nnpydelegate.mapping.fragment import Refused
 from nnpydelegate.mapping.weights import as_floats, as_signed_floats, shift_to_unsigned
 from nnpydelegate.nnapi import EXTENDED, Array, Operand, OperandType, Shape
@@ -31,7 +31,7 @@ _TYPES = {
 class Operands:
     """What is known of each tensor at one set of shapes, and its one operand per level."""
 
-    def __init__(self, facts: Facts, given_shapes: dict[Tensor, Shape]) -> None:
+    def __init__(self, facts: GraphFacts, given_shapes: dict[Tensor, Shape]) -> None:
         self.facts = facts
         self.weights = facts.weights
         self.given_shapes = given_shapes

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnpydelegate.nnapi.codes import Extension, Op
+from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.compilation import Compilation, as_value
 from nnpydelegate.nnapi.errors import InvalidOperation, NnapiError, ResultCode, Rule, require
 from nnpydelegate.nnapi.levels import EXTENDED, LEVELS
-from nnpydelegate.nnapi.model import Model, Operation
-from nnpydelegate.nnapi.operand import UNKNOWN_EXTENT, UNKNOWN_RANK, Operand, OperandType
+from nnpydelegate.nnapi.model import Extension, Model, Operand, Operation
+from nnpydelegate.nnapi.operand import UNKNOWN_EXTENT, UNKNOWN_RANK, OperandType
 from nnpydelegate.nnapi.operations import drop_defaults, make_operation
 from nnpydelegate.nnapi.quantization import quantization_fault
 
@@ -29,7 +29,7 @@ class _Added(NamedTuple):
     outputs: list[Operand]
 
 
-class ModelBuilder:
+class NnapiBuilder:
     """Add operands and operations, identify the inputs and outputs, `finish`, then `compile`.
 
     Operands are numbered as they are added. Every failure is an `NnapiError`.
@@ -71,12 +71,12 @@ class ModelBuilder:
         self._operands.append(operand)
         return len(self._operands) - 1
 
-    def set_operand_value(self, index: int, value: ArrayLike | ModelBuilder | None) -> None:
+    def set_operand_value(self, index: int, value: ArrayLike | NnapiBuilder | None) -> None:
         """Make an operand a constant (copied now), a reference to a finished model, or with None, omitted."""
         self._require_open()
         (operand,) = self._find([index])
         require(operand not in (*self._inputs, *self._outputs), f"operand {index} is an input or output of the model")
-        if isinstance(value, ModelBuilder):
+        if isinstance(value, NnapiBuilder):
             require(operand.type is OperandType.MODEL, f"operand {index} is {operand.type.name}, not MODEL")
             operand.model = value.model
         elif value is None:

@@ -1,10 +1,6 @@
 """Operation codes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
-
-from nnpydelegate.nnapi.operand import Operand, Shape
 
 
 class Op(IntEnum):
@@ -131,17 +127,3 @@ class Op(IntEnum):
     ROUND = 1011  # x; halves go to the even neighbour
     SQUARED_DIFFERENCE = 1012  # a, b
     DYNAMIC_UPDATE_SLICE = 1013  # x, update, a start for each axis, which is clamped so that the update fits
-
-
-@dataclass(frozen=True)
-class Extension:
-    """Declares an operation that NNAPI lacks. Use it wherever an `Op` goes; two of one name are equal.
-
-    `output_shapes(inputs)` gives a shape for each output, or raises ValueError to say what is wrong with the operands.
-    Without it, the outputs keep the shapes that they were declared with.
-    """
-
-    name: str
-    output_shapes: Callable[[Sequence[Operand]], Sequence[Shape]] | None = field(
-        default=None, compare=False, repr=False
-    )

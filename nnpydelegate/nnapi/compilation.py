@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnpydelegate.nnapi.errors import NnapiError, ResultCode, require
-from nnpydelegate.nnapi.model import Model
-from nnpydelegate.nnapi.operand import Array, Operand, merge_shapes
+from nnpydelegate.nnapi.model import Model, Operand
+from nnpydelegate.nnapi.operand import Array, merge_shapes
 
 
 class Compilation:

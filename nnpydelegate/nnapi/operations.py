@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnpydelegate.base.reasons import THE_OP
-from nnpydelegate.nnapi.codes import Extension, Op
+from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import InvalidOperation, Rule
 from nnpydelegate.nnapi.levels import EXTENDED
-from nnpydelegate.nnapi.model import Operation
-from nnpydelegate.nnapi.operand import Array, Operand
+from nnpydelegate.nnapi.model import Extension, Operand, Operation
+from nnpydelegate.nnapi.operand import Array
 from nnpydelegate.nnapi.specs import SPECS
-from nnpydelegate.nnapi.specs.call import Call, Stop
+from nnpydelegate.nnapi.specs.call import OpCall, Stop
 from nnpydelegate.nnapi.specs.words import Words
 
 MAX_DEFAULTS = 4  # the longest optional tail: LSTM's layer norm weights
@@ -27,7 +27,7 @@ def make_operation(
 
     Raises `InvalidOperation`. Rules that depend on a shape or a setting not yet known wait for `specialize`.
     """
-    call = Call(type.name, tuple(inputs), tuple(outputs), level, words or Words())
+    call = OpCall(type.name, tuple(inputs), tuple(outputs), level, words or Words())
     params, is_static = None, True
     try:
         if isinstance(type, Extension):
@@ -69,7 +69,7 @@ def drop_defaults(type: Op | Extension, inputs: Sequence[Operand], outputs: Sequ
     return inputs
 
 
-def _check_extension(extension: Extension, call: Call) -> None:
+def _check_extension(extension: Extension, call: OpCall) -> None:
     if not all(operand.has_known_shape for operand in call.inputs):
         raise Stop
     if extension.output_shapes is not None:

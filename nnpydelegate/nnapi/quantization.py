@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.nnapi.operand import Array, Operand, OperandType
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import Array, OperandType
 from nnpydelegate.nnapi.params import Activation
 
 _ZERO_POINTS = {

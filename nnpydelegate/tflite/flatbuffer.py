@@ -21,8 +21,8 @@ class Flatbuffer:
         # Tables may share their contents, so a small file could describe endless work. This keeps reading linear.
         self._allowance = 16 * len(data)
 
-    def root(self) -> Table:
-        return Table(self, self.follow(0))
+    def root(self) -> FlatTable:
+        return FlatTable(self, self.follow(0))
 
     def require(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self.data):
@@ -56,7 +56,7 @@ class Flatbuffer:
         return self.vtables[position]
 
 
-class Table:
+class FlatTable:
     """Fields are addressed by slot: their number in the schema's table. An absent vector reads as empty."""
 
     __slots__ = ("_file", "_offsets", "_position")
@@ -72,16 +72,16 @@ class Table:
     def scalar(self, slot: int, code: str, default: Any = 0) -> Any:
         return self._file.scalar(code, self._position + self._offsets[slot]) if self.has(slot) else default
 
-    def table(self, slot: int) -> Table | None:
-        return Table(self._file, self._target(slot)) if self.has(slot) else None
+    def table(self, slot: int) -> FlatTable | None:
+        return FlatTable(self._file, self._target(slot)) if self.has(slot) else None
 
     def length(self, slot: int, item_size: int = 4) -> int:
         return self._vector(slot, item_size)[1]
 
-    def tables(self, slot: int) -> list[Table]:
+    def tables(self, slot: int) -> list[FlatTable]:
         start, count = self._vector(slot, 4)
         self._file.spend(4 * count)
-        return [Table(self._file, self._file.follow(start + 4 * item)) for item in range(count)]
+        return [FlatTable(self._file, self._file.follow(start + 4 * item)) for item in range(count)]
 
     def array(self, slot: int, dtype: DTypeLike) -> NDArray[Any]:
         return self._file.array(*self._vector(slot, 1), dtype)

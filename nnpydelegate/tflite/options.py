@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
-from nnpydelegate.tflite.flatbuffer import Table
+from nnpydelegate.tflite.flatbuffer import FlatTable
 from nnpydelegate.tflite.graph import Graph, Node, TensorType
 
 _NAMES: dict[int, str] = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -290,7 +290,7 @@ def options_from_struct(
     return options
 
 
-def options_from_table(op: str, union_type: int, table: Table | None) -> SimpleNamespace:
+def options_from_table(op: str, union_type: int, table: FlatTable | None) -> SimpleNamespace:
     """Decode a file's options. Where they are missing, or are another operator's, the runtime uses a zeroed struct."""
     if op not in LAYOUTS or table is None or union_type != LAYOUTS[op].union_type:
         return options_from_struct(op, None)

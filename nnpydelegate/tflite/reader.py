@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnpydelegate.base.errors import ModelError, UsageError
-from nnpydelegate.tflite.flatbuffer import Flatbuffer, Table
+from nnpydelegate.tflite.flatbuffer import Flatbuffer, FlatTable
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Signature, Tensor
 from nnpydelegate.tflite.limits import MAX_NODES, MAX_SUBGRAPHS, MAX_TENSORS, check_limit
 from nnpydelegate.tflite.options import LAYOUTS, called_subgraphs, link_subgraphs, op_name, options_from_table
@@ -133,17 +133,17 @@ class _Reader:
         tables = self.root.tables(_Model.SIGNATURES)
         return ModelFile(graphs, _read_each("signature", tables, lambda _, table: _read_signature(table, graphs)))
 
-    def buffer(self, table: Table) -> NDArray[np.uint8] | None:
+    def buffer(self, table: FlatTable) -> NDArray[np.uint8] | None:
         if table.has(_Buffer.DATA):
             return table.array(_Buffer.DATA, np.uint8)
         return self.appended(table, _Buffer.OFFSET, _Buffer.SIZE)
 
-    def appended(self, table: Table, offset_slot: int, size_slot: int) -> NDArray[np.uint8] | None:
+    def appended(self, table: FlatTable, offset_slot: int, size_slot: int) -> NDArray[np.uint8] | None:
         """Data stored after the flatbuffer, as in models above 2 GB. The offsets 0 and 1 mean there is none."""
         offset = table.scalar(offset_slot, "Q")
         return self.file.array(offset, table.scalar(size_slot, "Q"), np.uint8) if offset > 1 else None
 
-    def graph(self, index: int, table: Table) -> Graph:
+    def graph(self, index: int, table: FlatTable) -> Graph:
         tables = table.tables(_Subgraph.TENSORS)
         tensors = _read_each("tensor", tables, lambda i, tensor: read_tensor(i, tensor, self.buffers))
         _read_each("tensor", tables, lambda i, tensor: read_blocks(tensors[i], tensor, tensors))
@@ -153,7 +153,7 @@ class _Reader:
         _check_dataflow(graph)
         return graph
 
-    def node(self, index: int, table: Table, tensors: list[Tensor]) -> Node:
+    def node(self, index: int, table: FlatTable, tensors: list[Tensor]) -> Node:
         operator = _pick(self.operators, table.scalar(_Node.CODE, "I"), "operator code")
         inputs = tuple(None if i == -1 else _pick(tensors, i, "tensor") for i in table.ints(_Node.INPUTS))
         node = Node(index, operator.name, inputs, _tensors(table, _Node.OUTPUTS, tensors))
@@ -172,14 +172,14 @@ class _Reader:
         return node
 
 
-def _read_operator(table: Table) -> _Operator:
+def _read_operator(table: FlatTable) -> _Operator:
     # Old files have only the one-byte code. New ones put 127 there for the codes that do not fit.
     name = op_name(max(table.scalar(_Code.OLD_BUILTIN, "b"), table.scalar(_Code.BUILTIN, "i")))
     is_custom = name == "CUSTOM"
     return _Operator(table.text(_Code.CUSTOM) if is_custom else name, table.scalar(_Code.VERSION, "i", 1), is_custom)
 
 
-def _read_signature(table: Table, graphs: list[Graph]) -> Signature:
+def _read_signature(table: FlatTable, graphs: list[Graph]) -> Signature:
     graph = _pick(graphs, table.scalar(_Signature.SUBGRAPH, "I"), "subgraph")
 
     def ports(slot: int) -> dict[str, int]:
@@ -225,7 +225,7 @@ def _check_calls(graphs: list[Graph]) -> None:
         raise ModelError(f"a cycle: subgraph {error.args[1][0]} calls itself") from None
 
 
-def _read_each(what: str, tables: list[Table], read: Callable[[int, Table], T]) -> list[T]:
+def _read_each(what: str, tables: list[FlatTable], read: Callable[[int, FlatTable], T]) -> list[T]:
     """An error says which of the tables it came from."""
     items: list[T] = []
     try:
@@ -236,7 +236,7 @@ def _read_each(what: str, tables: list[Table], read: Callable[[int, Table], T]) 
     return items
 
 
-def _tensors(table: Table, slot: int, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+def _tensors(table: FlatTable, slot: int, tensors: list[Tensor]) -> tuple[Tensor, ...]:
     return tuple(_pick(tensors, index, "tensor") for index in table.ints(slot))
 
 

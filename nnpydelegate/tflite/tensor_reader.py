@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnpydelegate.base.errors import ModelError
-from nnpydelegate.tflite.flatbuffer import Table
+from nnpydelegate.tflite.flatbuffer import FlatTable
 from nnpydelegate.tflite.graph import Quantization, SparseDimension, Sparsity, Tensor, TensorType
 from nnpydelegate.tflite.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 from nnpydelegate.tflite.sparse import count_stored
@@ -31,7 +31,7 @@ _INDEX_DTYPES = {1: "<i4", 2: "<u2", 3: "u1"}
 _BLOCKWISE = 2  # among the kinds of quantization details; later ones are not read
 
 
-def read_tensor(index: int, table: Table, buffers: Sequence[NDArray[np.uint8] | None]) -> Tensor:
+def read_tensor(index: int, table: FlatTable, buffers: Sequence[NDArray[np.uint8] | None]) -> Tensor:
     tensor = Tensor(index, table.text(_Tensor.NAME), _read_type(table), _read_shape(table))
     tensor.is_variable = table.scalar(_Tensor.IS_VARIABLE, "?", False)
     tensor.shape_signature = table.ints(_Tensor.SHAPE_SIGNATURE) or None
@@ -49,7 +49,7 @@ def read_tensor(index: int, table: Table, buffers: Sequence[NDArray[np.uint8] | 
     return tensor
 
 
-def read_blocks(tensor: Tensor, table: Table, tensors: Sequence[Tensor]) -> None:
+def read_blocks(tensor: Tensor, table: FlatTable, tensors: Sequence[Tensor]) -> None:
     """Block-wise quantization, whose scales are another of the subgraph's tensors."""
     quantization = table.table(_Tensor.QUANTIZATION)
     if quantization is None or quantization.scalar(_Quantization.DETAILS_TYPE, "B") != _BLOCKWISE:
@@ -64,7 +64,7 @@ def read_blocks(tensor: Tensor, table: Table, tensors: Sequence[Tensor]) -> None
     tensor.quantize_in_blocks(scales, details.scalar(_Blocks.SIZE, "i"), details.scalar(_Blocks.ZERO_POINTS, "i") >= 0)
 
 
-def _read_type(table: Table) -> TensorType:
+def _read_type(table: FlatTable) -> TensorType:
     """UNKNOWN also stands for the storage that `Tensor` cannot describe, which keeps its nodes on the CPU."""
     quantization = table.table(_Tensor.QUANTIZATION)
     is_newer = quantization and quantization.scalar(_Quantization.DETAILS_TYPE, "B") > _BLOCKWISE
@@ -73,7 +73,7 @@ def _read_type(table: Table) -> TensorType:
     return _TYPES.get(table.scalar(_Tensor.TYPE, "b"), TensorType.UNKNOWN)
 
 
-def _read_shape(table: Table) -> tuple[int, ...]:
+def _read_shape(table: FlatTable) -> tuple[int, ...]:
     check_limit(max(table.length(_Tensor.SHAPE), table.length(_Tensor.SHAPE_SIGNATURE)), MAX_RANK, "dimensions")
     shape = table.ints(_Tensor.SHAPE)
     if min(shape, default=0) < 0:
@@ -95,7 +95,7 @@ def _view_as(raw: NDArray[np.uint8], tensor: Tensor) -> NDArray[Any]:
     return raw.view(dtype) if tensor.sparsity else raw.view(dtype).reshape(tensor.shape)
 
 
-def _read_quantization(table: Table, shape: tuple[int, ...]) -> Quantization | None:
+def _read_quantization(table: FlatTable, shape: tuple[int, ...]) -> Quantization | None:
     if not table.length(_Quantization.SCALE):
         return None
     scales, zero_points = table.array(_Quantization.SCALE, "<f4"), table.array(_Quantization.ZERO_POINT, "<i8")
@@ -109,13 +109,13 @@ def _read_quantization(table: Table, shape: tuple[int, ...]) -> Quantization | N
     return Quantization(scales, zero_points, dimension)
 
 
-def _read_sparsity(table: Table) -> Sparsity:
+def _read_sparsity(table: FlatTable) -> Sparsity:
     check_limit(table.length(_Sparsity.DIMENSIONS), 2 * MAX_RANK, "sparse dimensions")
     dimensions = tuple(_read_dimension(dimension) for dimension in table.tables(_Sparsity.DIMENSIONS))
     return Sparsity(table.ints(_Sparsity.TRAVERSAL_ORDER), table.ints(_Sparsity.BLOCK_MAP), dimensions)
 
 
-def _read_dimension(table: Table) -> SparseDimension:
+def _read_dimension(table: FlatTable) -> SparseDimension:
     def indexes(type_slot: int, slot: int) -> NDArray[np.int32]:
         vector, dtype = table.table(slot), _INDEX_DTYPES.get(table.scalar(type_slot, "B"))
         if vector is None or dtype is None:

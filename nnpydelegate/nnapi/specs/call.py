@@ -9,7 +9,8 @@ from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import BrokenRule, Rule
 from nnpydelegate.nnapi.levels import EXTENDED, level_name
-from nnpydelegate.nnapi.operand import UNKNOWN_RANK, Array, Operand, Shape, merge_shapes
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import UNKNOWN_RANK, Array, Shape, merge_shapes
 from nnpydelegate.nnapi.quantization import quantization_fault
 from nnpydelegate.nnapi.specs.slots import DATA, PER_CHANNEL, Slot, Types
 from nnpydelegate.nnapi.specs.words import Words, one_of
@@ -30,7 +31,7 @@ class Since(NamedTuple):
     slots: Sequence[Slot]
 
 
-class Call:
+class OpCall:
     """Messages are templates for `str.format` that follow the operation's name; only a broken rule is formatted."""
 
     def __init__(
@@ -268,7 +269,7 @@ def _is_quantized_as(operand: Operand, scale: float, zero_point: int) -> bool:
     return operand.zero_point == zero_point and math.isclose(operand.scale, scale, rel_tol=1e-6)
 
 
-Check = Callable[[Call], Any]  # returns the operation's params
+Check = Callable[[OpCall], Any]  # returns the operation's params
 
 
 class Spec(NamedTuple):

@@ -4,32 +4,32 @@ from collections.abc import Sequence
 
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
-from nnpydelegate.nnapi.model import Model
-from nnpydelegate.nnapi.operand import UNKNOWN_RANK, Operand, merge_shapes
-from nnpydelegate.nnapi.specs.call import Call, spec
+from nnpydelegate.nnapi.model import Model, Operand
+from nnpydelegate.nnapi.operand import UNKNOWN_RANK, merge_shapes
+from nnpydelegate.nnapi.specs.call import OpCall, spec
 from nnpydelegate.nnapi.specs.slots import B8
 
 
-def _model(call: Call, position: int) -> Model:
+def _model(call: OpCall, position: int) -> Model:
     model = call.inputs[position].model
     if model is None:
         call.refuse(Rule.TYPE, "takes a model as input {}, not {}", position, call.inputs[position].type.name)
     return model
 
 
-def _check_values(call: Call) -> None:
+def _check_values(call: OpCall) -> None:
     call.insist(len(call.inputs) >= 3, Rule.COUNT, "takes 3 inputs or more, not {}", len(call.inputs))
     call.insist(call.outputs, Rule.COUNT, "needs an output")
     call.insist(not any(operand.omitted for operand in call.inputs), Rule.COUNT, "needs a value for every input")
 
 
-def _check_condition(call: Call, condition: Operand) -> None:
+def _check_condition(call: OpCall, condition: Operand) -> None:
     call.require(condition.type is B8, Rule.TYPE, "takes TENSOR_BOOL8 as its condition, not {}", condition.type.name)
     single = merge_shapes(condition.shape, (1,)) is not None or (call.extended and condition.shape == ())
     call.require(single, Rule.SHAPE, "needs a condition of shape [1], not {}", list(condition.shape))
 
 
-def _check_match(call: Call, name: str, inner: Sequence[Operand], outer: Sequence[Operand]) -> None:
+def _check_match(call: OpCall, name: str, inner: Sequence[Operand], outer: Sequence[Operand]) -> None:
     call.insist(len(inner) == len(outer), Rule.COUNT, "needs {} {}, not {}", len(outer), name, len(inner))
     for position, (actual, wanted) in enumerate(zip(inner, outer)):
         message = "needs {} at position {} of the {}, not {}"
@@ -41,7 +41,7 @@ def _check_match(call: Call, name: str, inner: Sequence[Operand], outer: Sequenc
 
 
 @spec(30, Op.IF)
-def if_(call: Call) -> None:
+def if_(call: OpCall) -> None:
     _check_values(call)
     _check_condition(call, call.inputs[0])
     branches = _model(call, 1), _model(call, 2)
@@ -53,7 +53,7 @@ def if_(call: Call) -> None:
 
 
 @spec(30, Op.WHILE)
-def while_(call: Call) -> None:
+def while_(call: OpCall) -> None:
     _check_values(call)
     condition, body, values = _model(call, 0), _model(call, 1), call.inputs[2:]
     _check_match(call, "condition inputs", condition.inputs, values)

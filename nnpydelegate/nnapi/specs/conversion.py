@@ -3,7 +3,7 @@
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.levels import EXTENDED
 from nnpydelegate.nnapi.operand import OperandType
-from nnpydelegate.nnapi.specs.call import Call, spec
+from nnpydelegate.nnapi.specs.call import OpCall, spec
 from nnpydelegate.nnapi.specs.slots import (
     B8,
     DATA,
@@ -28,7 +28,7 @@ CASTS = {F32: 29, F16: 29, I32: 29, U8: 29}
 
 
 @spec(27, Op.DEQUANTIZE)
-def dequantize(call: Call) -> None:
+def dequantize(call: OpCall) -> None:
     types = {U8: 27, S8: 29, PER_CHANNEL: 29, I8: 30, S16: EXTENDED}
     (x,) = call.takes(types, [DATA], outputs=[tensor(FLOATS)])
     call.rank_up_to(4, x)
@@ -36,7 +36,7 @@ def dequantize(call: Call) -> None:
 
 
 @spec(29, Op.QUANTIZE)
-def quantize(call: Call) -> None:
+def quantize(call: OpCall) -> None:
     (x,) = call.takes(FLOATS | extended(U8, I8, S16), [DATA], outputs=[tensor({U8: 29, I8: 30, S16: EXTENDED})])
     call.any_rank(x)
     call.gives(x.shape)
@@ -47,7 +47,7 @@ def _cast_targets(data: OperandType) -> Types:
 
 
 @spec(29, Op.CAST)
-def cast(call: Call) -> None:
+def cast(call: OpCall) -> None:
     types = EVERY_TYPE | CASTS | dict.fromkeys((B8, U16, S16, I8, S8), 30)
     (x,) = call.takes(types, [DATA], outputs=[Slot(_cast_targets)])
     call.any_rank(x)

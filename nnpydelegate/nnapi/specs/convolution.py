@@ -12,7 +12,7 @@ from nnpydelegate.nnapi.levels import EXTENDED
 from nnpydelegate.nnapi.operand import OperandType
 from nnpydelegate.nnapi.params import Activation, Padding, Pair
 from nnpydelegate.nnapi.specs.arithmetic import check_output_scale
-from nnpydelegate.nnapi.specs.call import Call, Since, spec
+from nnpydelegate.nnapi.specs.call import OpCall, Since, spec
 from nnpydelegate.nnapi.specs.image import gives_image, nhwc
 from nnpydelegate.nnapi.specs.slots import (
     BOOL,
@@ -56,7 +56,7 @@ FILTER, MATRIX, BIAS = _weights(29), _weights(EXTENDED), Slot(_bias_types)
 LAYOUT, DILATIONS = Since(29, [BOOL]), Since(29, [INT, INT])
 
 
-def _check_scales(call: Call, channel_dim: int) -> None:
+def _check_scales(call: OpCall, channel_dim: int) -> None:
     x, weights, bias = call.inputs[:3]
     if not x.type.is_quantized:
         return
@@ -69,23 +69,23 @@ def _check_scales(call: Call, channel_dim: int) -> None:
         check_output_scale(call, call.outputs[0], x.scale * weights.scale)
 
 
-def _is_explicit(call: Call, implicit_count: int) -> bool:
+def _is_explicit(call: OpCall, implicit_count: int) -> bool:
     """Explicit padding takes three more integers, so one stands where the implicit form ends or has its layout."""
     return len(call.inputs) > implicit_count and call.inputs[implicit_count].type is not OperandType.BOOL
 
 
-def _pair(call: Call, position: int, name: str) -> Pair:
+def _pair(call: OpCall, position: int, name: str) -> Pair:
     """NNAPI has the width first."""
     return call.integer(position + 1, name, at_least=1), call.integer(position, name, at_least=1)
 
 
-def _explicit_padding(call: Call, position: int, lowest_end: int | None = 0) -> Padding:
+def _explicit_padding(call: OpCall, position: int, lowest_end: int | None = 0) -> Padding:
     left, top = (call.integer(position + side, "a padding", at_least=0) for side in (0, 2))
     right, bottom = (call.integer(position + side, "a padding", at_least=lowest_end) for side in (1, 3))
     return Padding(top, bottom, left, right)
 
 
-def _implicit_padding(call: Call, position: int, size: Sequence[int], span: Sequence[int], strides: Pair) -> Padding:
+def _implicit_padding(call: OpCall, position: int, size: Sequence[int], span: Sequence[int], strides: Pair) -> Padding:
     if call.code(position, PaddingScheme, "padding scheme") is PaddingScheme.VALID:
         return Padding(0, 0, 0, 0)
     rows, columns = (
@@ -96,7 +96,7 @@ def _implicit_padding(call: Call, position: int, size: Sequence[int], span: Sequ
 
 
 def _slide(
-    call: Call, position: int, explicit: bool, size: Sequence[int], span: Sequence[int]
+    call: OpCall, position: int, explicit: bool, size: Sequence[int], span: Sequence[int]
 ) -> tuple[Padding, Pair, Pair]:
     """Read the padding and the strides from `position` on, and return them with the output's size."""
     strides = _pair(call, position + (4 if explicit else 1), "a stride")
@@ -108,7 +108,7 @@ def _slide(
     return padding, strides, (height, width)
 
 
-def _convolution(call: Call, op: Op) -> params.Conv:
+def _convolution(call: OpCall, op: Op) -> params.Conv:
     """The depthwise and grouped forms have one more integer, just before the activation."""
     implicit_count = 7 if op is Op.CONV_2D else 8
     explicit = _is_explicit(call, implicit_count)
@@ -142,22 +142,22 @@ def _convolution(call: Call, op: Op) -> params.Conv:
 
 
 @spec(27, Op.CONV_2D)
-def conv_2d(call: Call) -> params.Conv:
+def conv_2d(call: OpCall) -> params.Conv:
     return _convolution(call, Op.CONV_2D)
 
 
 @spec(27, Op.DEPTHWISE_CONV_2D)
-def depthwise_conv_2d(call: Call) -> params.Conv:
+def depthwise_conv_2d(call: OpCall) -> params.Conv:
     return _convolution(call, Op.DEPTHWISE_CONV_2D)
 
 
 @spec(29, Op.GROUPED_CONV_2D)
-def grouped_conv_2d(call: Call) -> params.Conv:
+def grouped_conv_2d(call: OpCall) -> params.Conv:
     return _convolution(call, Op.GROUPED_CONV_2D)
 
 
 @spec(29, Op.TRANSPOSE_CONV_2D)
-def transpose_conv_2d(call: Call) -> params.Conv:
+def transpose_conv_2d(call: OpCall) -> params.Conv:
     explicit = len(call.inputs) > 9
     geometry = [INT] * 4 if explicit else [VECTOR, INT]
     x, weights, bias, *_ = call.takes(WITH_INT16, [DATA, FILTER, BIAS, *geometry, INT, INT, INT, BOOL])
@@ -187,7 +187,7 @@ def transpose_conv_2d(call: Call) -> params.Conv:
     return params.Conv(padding, strides, (1, 1), 1, activation, nchw)
 
 
-def _pool(call: Call, types: Types) -> params.Pool:
+def _pool(call: OpCall, types: Types) -> params.Pool:
     explicit = _is_explicit(call, 7)
     layout_at = 7 + 3 * explicit
     x = call.takes(types, [DATA, *[INT] * (layout_at - 1)], LAYOUT)[0]
@@ -204,17 +204,17 @@ def _pool(call: Call, types: Types) -> params.Pool:
 
 
 @spec(27, Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D)
-def average_and_max_pool_2d(call: Call) -> params.Pool:
+def average_and_max_pool_2d(call: OpCall) -> params.Pool:
     return _pool(call, WITH_INT16)
 
 
 @spec(27, Op.L2_POOL_2D)
-def l2_pool_2d(call: Call) -> params.Pool:
+def l2_pool_2d(call: OpCall) -> params.Pool:
     return _pool(call, FLOATS)
 
 
 @spec(27, Op.FULLY_CONNECTED)
-def fully_connected(call: Call) -> params.Fused:
+def fully_connected(call: OpCall) -> params.Fused:
     x, weights, bias, _ = call.takes(WITH_INT16, [DATA, MATRIX, BIAS, INT])
     call.rank_up_to(4, x, lowest=2)
     _check_scales(call, channel_dim=0)
@@ -227,7 +227,7 @@ def fully_connected(call: Call) -> params.Fused:
 
 
 @spec(1000006, Op.BATCH_MATMUL)
-def batch_matmul(call: Call) -> params.MatMul:
+def batch_matmul(call: OpCall) -> params.MatMul:
     a, b, *_ = call.takes(FLOATS | {I8: 30, I32: 30, S16: EXTENDED}, [DATA, DATA, BOOL, BOOL])
     lowest = min(len(a.shape), len(b.shape))
     call.insist(lowest >= 2, Rule.RANK, "takes rank 2 or more, not {}", lowest)

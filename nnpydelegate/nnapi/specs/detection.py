@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
-from nnpydelegate.nnapi.operand import UNKNOWN_EXTENT, Operand
-from nnpydelegate.nnapi.specs.call import Call, spec
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import UNKNOWN_EXTENT
+from nnpydelegate.nnapi.specs.call import OpCall, spec
 from nnpydelegate.nnapi.specs.image import gives_image, nhwc
 from nnpydelegate.nnapi.specs.slots import BOOL, DATA, FLOAT, FLOATS, INT, INT32S, S16, STANDARD, U16, Slot
 
@@ -14,14 +15,14 @@ BOX_SCALE = 0.125
 BOXES = Slot(lambda data: {U16 if data.is_quantized else data: 29})
 
 
-def _check_box_quantization(call: Call, *operands: Operand) -> None:
+def _check_box_quantization(call: OpCall, *operands: Operand) -> None:
     for operand in operands:
         if operand.type.is_quantized:
             call.quantized_as(operand, BOX_SCALE, 0)
 
 
 @spec(29, Op.AXIS_ALIGNED_BBOX_TRANSFORM)
-def axis_aligned_bbox_transform(call: Call) -> None:
+def axis_aligned_bbox_transform(call: OpCall) -> None:
     rois, deltas, batch_indexes, image_sizes = call.takes(STANDARD, [BOXES, DATA, INT32S, BOXES], outputs=[BOXES])
     _check_box_quantization(call, rois, image_sizes, *call.outputs)
     count, values = call.shape(deltas, 2)
@@ -33,7 +34,7 @@ def axis_aligned_bbox_transform(call: Call) -> None:
 
 
 @spec(29, Op.BOX_WITH_NMS_LIMIT)
-def box_with_nms_limit(call: Call) -> params.BoxNms:
+def box_with_nms_limit(call: OpCall) -> params.BoxNms:
     slots = [DATA, BOXES, INT32S, FLOAT, INT, INT, FLOAT, FLOAT, FLOAT]
     scores, boxes, batch_indexes, *_ = call.takes(STANDARD, slots, outputs=[DATA, BOXES, INT32S, INT32S])
     call.keeps_quantization(scores)
@@ -47,7 +48,7 @@ def box_with_nms_limit(call: Call) -> params.BoxNms:
 
 
 @spec(29, Op.GENERATE_PROPOSALS)
-def generate_proposals(call: Call) -> params.Proposals:
+def generate_proposals(call: OpCall) -> params.Proposals:
     anchor_slot = Slot(lambda data: {S16 if data.is_quantized else data: 29})
     slots = [DATA, DATA, anchor_slot, BOXES, FLOAT, FLOAT, INT, INT, FLOAT, FLOAT, BOOL]
     scores, deltas, anchors, image_sizes, *_ = call.takes(STANDARD, slots, outputs=[DATA, BOXES, INT32S])
@@ -65,7 +66,7 @@ def generate_proposals(call: Call) -> params.Proposals:
 
 
 @spec(29, Op.DETECTION_POSTPROCESSING)
-def detection_postprocessing(call: Call) -> params.Detection:
+def detection_postprocessing(call: OpCall) -> params.Detection:
     slots = [DATA, DATA, DATA, *[FLOAT] * 4, BOOL, INT, INT, INT, FLOAT, FLOAT, BOOL]
     scores, deltas, anchors, *_ = call.takes(FLOATS, slots, outputs=[DATA, DATA, INT32S, INT32S])
     batches, count, classes = call.shape(scores, 3)
@@ -89,7 +90,7 @@ def detection_postprocessing(call: Call) -> params.Detection:
 
 
 @spec(29, Op.HEATMAP_MAX_KEYPOINT)
-def heatmap_max_keypoint(call: Call) -> params.Layout:
+def heatmap_max_keypoint(call: OpCall) -> params.Layout:
     heatmaps, boxes, _ = call.takes(STANDARD, [DATA, BOXES, BOOL], outputs=[DATA, BOXES])
     _check_box_quantization(call, boxes, call.outputs[1])
     nchw = call.flag(2)
@@ -100,7 +101,7 @@ def heatmap_max_keypoint(call: Call) -> params.Layout:
     return params.Layout(nchw)
 
 
-def _regions(call: Call, sampling: Sequence[Slot]) -> params.Roi:
+def _regions(call: OpCall, sampling: Sequence[Slot]) -> params.Roi:
     x, rois, batch_indexes, *_ = call.takes(STANDARD, [DATA, BOXES, INT32S, INT, INT, FLOAT, FLOAT, *sampling, BOOL])
     _check_box_quantization(call, rois)
     count = call.shape(rois, 2)[0]
@@ -115,12 +116,12 @@ def _regions(call: Call, sampling: Sequence[Slot]) -> params.Roi:
 
 
 @spec(29, Op.ROI_ALIGN)
-def roi_align(call: Call) -> params.Roi:
+def roi_align(call: OpCall) -> params.Roi:
     return _regions(call, [INT, INT])
 
 
 @spec(29, Op.ROI_POOLING)
-def roi_pooling(call: Call) -> params.Roi:
+def roi_pooling(call: OpCall) -> params.Roi:
     roi = _regions(call, [])
     call.keeps_quantization(call.inputs[0])
     return roi

@@ -9,45 +9,46 @@ from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
 from nnpydelegate.nnapi.levels import EXTENDED
-from nnpydelegate.nnapi.operand import Operand, OperandType, Shape
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import OperandType, Shape
 from nnpydelegate.nnapi.params import Padding, Pair
-from nnpydelegate.nnapi.specs.call import Call, Since, spec
+from nnpydelegate.nnapi.specs.call import OpCall, Since, spec
 from nnpydelegate.nnapi.specs.shape import read_paddings
 from nnpydelegate.nnapi.specs.slots import BOOL, DATA, FLOAT, INT, MOVED_STANDARD, U8, VECTOR, WITH_INT16, Slot, Types
 
 NO_PADDING = Padding(0, 0, 0, 0)
 
 
-def nhwc(call: Call, image: Operand, nchw: bool) -> Shape:
+def nhwc(call: OpCall, image: Operand, nchw: bool) -> Shape:
     """An image's batches, height, width and channels, whatever its layout."""
     shape = call.shape(image, 4)
     return (shape[0], shape[2], shape[3], shape[1]) if nchw else shape
 
 
-def gives_image(call: Call, nchw: bool, batches: int, height: int, width: int, channels: int) -> None:
+def gives_image(call: OpCall, nchw: bool, batches: int, height: int, width: int, channels: int) -> None:
     call.gives((batches, channels, height, width) if nchw else (batches, height, width, channels))
 
 
-def _takes_blocks(call: Call, *settings: Slot) -> tuple[bool, Shape]:
+def _takes_blocks(call: OpCall, *settings: Slot) -> tuple[bool, Shape]:
     x = call.takes(MOVED_STANDARD, [DATA, *settings], Since(29, [BOOL]))[0]
     call.keeps_quantization(x)
     nchw = call.flag(1 + len(settings))
     return nchw, nhwc(call, x, nchw)
 
 
-def _block_vector(call: Call) -> Pair:
+def _block_vector(call: OpCall) -> Pair:
     height, width = call.vector(1, 2)
     call.insist(min(height, width) >= 1, Rule.VALUE, "needs a block of 1 or more, not {}", [height, width])
     return height, width
 
 
-def _divide(call: Call, extent: int, name: str, divisor: int) -> int:
+def _divide(call: OpCall, extent: int, name: str, divisor: int) -> int:
     call.insist(extent % divisor == 0, Rule.SHAPE, "needs a {} that {} divides, not {}", name, divisor, extent)
     return extent // divisor
 
 
 @spec(27, Op.DEPTH_TO_SPACE)
-def depth_to_space(call: Call) -> params.Block:
+def depth_to_space(call: OpCall) -> params.Block:
     nchw, (batches, height, width, depth) = _takes_blocks(call, INT)
     block = call.integer(1, "a block size", at_least=1)
     gives_image(call, nchw, batches, height * block, width * block, _divide(call, depth, "depth", block * block))
@@ -55,7 +56,7 @@ def depth_to_space(call: Call) -> params.Block:
 
 
 @spec(27, Op.SPACE_TO_DEPTH)
-def space_to_depth(call: Call) -> params.Block:
+def space_to_depth(call: OpCall) -> params.Block:
     nchw, (batches, height, width, depth) = _takes_blocks(call, INT)
     block = call.integer(1, "a block size", at_least=1)
     height, width = _divide(call, height, "height", block), _divide(call, width, "width", block)
@@ -64,7 +65,7 @@ def space_to_depth(call: Call) -> params.Block:
 
 
 @spec(28, Op.BATCH_TO_SPACE_ND)
-def batch_to_space_nd(call: Call) -> params.Block:
+def batch_to_space_nd(call: OpCall) -> params.Block:
     nchw, (batches, height, width, depth) = _takes_blocks(call, VECTOR)
     block = _block_vector(call)
     batches = _divide(call, batches, "batch size", math.prod(block))
@@ -73,7 +74,7 @@ def batch_to_space_nd(call: Call) -> params.Block:
 
 
 @spec(28, Op.SPACE_TO_BATCH_ND)
-def space_to_batch_nd(call: Call) -> params.Block:
+def space_to_batch_nd(call: OpCall) -> params.Block:
     nchw, (batches, height, width, depth) = _takes_blocks(call, VECTOR, VECTOR)
     block = _block_vector(call)
     rows, columns = read_paddings(call, 2, rank=2)
@@ -83,7 +84,7 @@ def space_to_batch_nd(call: Call) -> params.Block:
     return params.Block(block, Padding(*rows, *columns), nchw)
 
 
-def _resize(call: Call, types: Types, layout: Sequence[Slot], *trailing: Since) -> params.Resize:
+def _resize(call: OpCall, types: Types, layout: Sequence[Slot], *trailing: Since) -> params.Resize:
     by_scale = len(call.inputs) > 1 and call.inputs[1].type is not OperandType.INT32
     size = FLOAT if by_scale else INT
     if by_scale:
@@ -104,17 +105,17 @@ def _resize(call: Call, types: Types, layout: Sequence[Slot], *trailing: Since) 
     return params.Resize((height, width), align_corners, half_pixel_centers, nchw)
 
 
-def _scaled(call: Call, extent: int, position: int) -> int:
+def _scaled(call: OpCall, extent: int, position: int) -> int:
     scaled = extent * call.positive(position, "a scale")
     call.insist(scaled < 2**31, Rule.VALUE, "cannot resize to {:g} pixels", scaled)
     return int(np.float32(scaled))  # rounded to float32 first, as on Android: 10 * 0.7 is 7
 
 
 @spec(27, Op.RESIZE_BILINEAR)
-def resize_bilinear(call: Call) -> params.Resize:
+def resize_bilinear(call: OpCall) -> params.Resize:
     return _resize(call, WITH_INT16 | {U8: 29}, [], Since(29, [BOOL]))
 
 
 @spec(29, Op.RESIZE_NEAREST_NEIGHBOR)
-def resize_nearest_neighbor(call: Call) -> params.Resize:
+def resize_nearest_neighbor(call: OpCall) -> params.Resize:
     return _resize(call, MOVED_STANDARD, [BOOL])

@@ -7,8 +7,9 @@ from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
 from nnpydelegate.nnapi.levels import EXTENDED
-from nnpydelegate.nnapi.operand import Operand, Shape
-from nnpydelegate.nnapi.specs.call import Call, Since, spec
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import Shape
+from nnpydelegate.nnapi.specs.call import OpCall, Since, spec
 from nnpydelegate.nnapi.specs.shape import moves
 from nnpydelegate.nnapi.specs.slots import (
     DATA,
@@ -37,7 +38,7 @@ class LshType(IntEnum):
 
 
 @spec(29, Op.SLICE)
-def slice_(call: Call) -> params.Slice:
+def slice_(call: OpCall) -> params.Slice:
     shape = moves(call, MOVED_NUMBERS, VECTOR, VECTOR)
     starts, requested = call.vector(1, len(shape)), call.vector(2, len(shape))
     sizes = tuple(extent - start if size == -1 else size for extent, start, size in zip(shape, starts, requested))
@@ -48,7 +49,7 @@ def slice_(call: Call) -> params.Slice:
 
 
 @spec(28, Op.STRIDED_SLICE)
-def strided_slice(call: Call) -> params.Slice:
+def strided_slice(call: OpCall) -> params.Slice:
     shape = moves(call, MOVED_STANDARD, VECTOR, VECTOR, VECTOR, INT, INT, INT, max_rank=4)
     begins, ends, steps = (call.vector(position, len(shape)) for position in (1, 2, 3))
     begin_mask, end_mask, shrink_mask = (call.integer(position) for position in (4, 5, 6))
@@ -69,7 +70,7 @@ def strided_slice(call: Call) -> params.Slice:
 
 
 @spec(EXTENDED, Op.DYNAMIC_UPDATE_SLICE)
-def dynamic_update_slice(call: Call) -> None:
+def dynamic_update_slice(call: OpCall) -> None:
     x, update, starts = call.takes(EVERY_TYPE, [DATA, DATA, INDEXES])
     call.keeps_quantization(x, update, call.outputs[0])
     call.has_shape(starts, len(x.shape))
@@ -79,7 +80,7 @@ def dynamic_update_slice(call: Call) -> None:
 
 
 @spec(29, Op.GATHER)
-def gather(call: Call) -> params.Gather:
+def gather(call: OpCall) -> params.Gather:
     x, _, indices, *_ = call.takes(MOVED_NUMBERS, [DATA, INT, INDEXES], Since(EXTENDED, [INT]))
     call.any_rank(x, indices)
     call.keeps_quantization(x)
@@ -95,7 +96,7 @@ def gather(call: Call) -> params.Gather:
 
 
 @spec(EXTENDED, Op.GATHER_ND)
-def gather_nd(call: Call) -> None:
+def gather_nd(call: OpCall) -> None:
     shape = moves(call, EVERY_TYPE, INDEXES)
     indices = call.inputs[1].shape
     fits = indices and 0 < indices[-1] <= len(shape)
@@ -104,7 +105,7 @@ def gather_nd(call: Call) -> None:
 
 
 @spec(EXTENDED, Op.ONE_HOT)
-def one_hot(call: Call) -> params.OneHot:
+def one_hot(call: OpCall) -> params.OneHot:
     indices, _, on, off, _ = call.takes(EVERY_TYPE, [INDEXES, INT, DATA, DATA, INT])
     single = math.prod(on.shape) == math.prod(off.shape) == 1
     call.require(single, Rule.SHAPE, "needs one on and one off value, not {} and {}", list(on.shape), list(off.shape))
@@ -114,7 +115,7 @@ def one_hot(call: Call) -> params.OneHot:
     return params.OneHot(depth, axis)
 
 
-def _looks_up(call: Call, lookups: Operand, values: Operand, lowest_rank: int) -> Shape:
+def _looks_up(call: OpCall, lookups: Operand, values: Operand, lowest_rank: int) -> Shape:
     call.keeps_quantization(values)
     rank = len(values.shape)
     call.insist(rank >= lowest_rank, Rule.RANK, "takes values of rank {} or more, not {}", lowest_rank, rank)
@@ -122,13 +123,13 @@ def _looks_up(call: Call, lookups: Operand, values: Operand, lowest_rank: int) -
 
 
 @spec(27, Op.EMBEDDING_LOOKUP)
-def embedding_lookup(call: Call) -> None:
+def embedding_lookup(call: OpCall) -> None:
     lookups, values = call.takes(EVERY_TYPE | {F32: 27, I32: 29, U8: 29, F16: 30, I8: 30}, [INDEXES, DATA])
     call.gives(_looks_up(call, lookups, values, lowest_rank=2))
 
 
 @spec(27, Op.HASHTABLE_LOOKUP)
-def hashtable_lookup(call: Call) -> None:
+def hashtable_lookup(call: OpCall) -> None:
     types = EVERY_TYPE | {F32: 27, I32: 27, U8: 27}
     lookups, keys, values = call.takes(types, [INT32S, INT32S, DATA], outputs=[DATA, tensor({U8: 27})])
     call.gives(_looks_up(call, lookups, values, lowest_rank=1), lookups.shape)
@@ -136,7 +137,7 @@ def hashtable_lookup(call: Call) -> None:
 
 
 @spec(27, Op.LSH_PROJECTION)
-def lsh_projection(call: Call) -> params.LshProjection:
+def lsh_projection(call: OpCall) -> params.LshProjection:
     hashed = tensor(FLOATS | {I32: 27, U8: 27})
     seeds, x, weights, _ = call.takes(FLOATS, [DATA, hashed, maybe(DATA), INT], outputs=[INT32S])
     functions, bits = call.shape(seeds, 2)
@@ -151,7 +152,7 @@ def lsh_projection(call: Call) -> params.LshProjection:
 
 
 @spec(29, Op.RANDOM_MULTINOMIAL)
-def random_multinomial(call: Call) -> None:
+def random_multinomial(call: OpCall) -> None:
     logits, _, seeds = call.takes(FLOATS, [DATA, INT, INT32S], outputs=[INT32S])
     call.has_shape(seeds, 2)
     batches, classes = call.shape(logits, 2)

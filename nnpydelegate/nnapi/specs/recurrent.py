@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
-from nnpydelegate.nnapi.operand import Operand, Shape
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import Shape
 from nnpydelegate.nnapi.params import CellActivation, Pair
-from nnpydelegate.nnapi.specs.call import Call, Since, spec
+from nnpydelegate.nnapi.specs.call import OpCall, Since, spec
 from nnpydelegate.nnapi.specs.slots import BOOL, DATA, FLOAT, FLOATS, I8, INT, INT32S, S8, S16, U8, Slot, maybe, tensor
 
 OPTIONAL = maybe(DATA)
@@ -25,17 +26,17 @@ def _cell_slots(matrix: Slot, peephole: Slot, bias: Slot) -> list[Slot]:
 LSTM_CELL = _cell_slots(DATA, DATA, DATA)
 
 
-def _activation(call: Call, position: int) -> CellActivation:
+def _activation(call: OpCall, position: int) -> CellActivation:
     return call.code(position, CellActivation, "activation")
 
 
-def _clips(call: Call, position: int) -> tuple[float, float]:
+def _clips(call: OpCall, position: int) -> tuple[float, float]:
     clips = call.real(position), call.real(position + 1)
     call.require(all(clip >= 0 for clip in clips), Rule.VALUE, "needs clips of 0 or more, not {}", list(clips))
     return clips
 
 
-def _sequence_outputs(call: Call, counts: Sequence[int], states_from: int) -> list[Slot]:
+def _sequence_outputs(call: OpCall, counts: Sequence[int], states_from: int) -> list[Slot]:
     """Level 30 added the final states to the outputs."""
     count = len(call.outputs)
     call.insist(count in counts, Rule.COUNT, "gives {} outputs, not {}", " or ".join(map(str, counts)), count)
@@ -44,14 +45,14 @@ def _sequence_outputs(call: Call, counts: Sequence[int], states_from: int) -> li
     return [DATA] * count
 
 
-def _gives_both_ways(call: Call, steps: Shape, widths: Pair, merge: bool, states: Sequence[Shape]) -> None:
+def _gives_both_ways(call: OpCall, steps: Shape, widths: Pair, merge: bool, states: Sequence[Shape]) -> None:
     sequences = [(*steps, sum(widths))] if merge else [(*steps, width) for width in widths]
     counts, count = (len(sequences), len(sequences) + len(states)), len(call.outputs)
     call.insist(count in counts, Rule.COUNT, "gives {} or {} outputs here, not {}", *counts, count)
     call.gives(*sequences, *states)
 
 
-def _backward_depth(call: Call, auxiliary: Operand, weight_positions: Sequence[int]) -> int:
+def _backward_depth(call: OpCall, auxiliary: Operand, weight_positions: Sequence[int]) -> int:
     """An auxiliary input goes to both cells if it has weights, and otherwise replaces the backward cell's input."""
     x = call.inputs[0]
     given = [call.given(position) for position in weight_positions]
@@ -66,7 +67,7 @@ def _backward_depth(call: Call, auxiliary: Operand, weight_positions: Sequence[i
     return auxiliary.shape[2]
 
 
-def _rnn_cell(call: Call, first: int, batches: int, depth: int) -> int:
+def _rnn_cell(call: OpCall, first: int, batches: int, depth: int) -> int:
     weights, recurrent_weights, bias, state = call.inputs[first : first + 4]
     units = call.shape(weights, 2)[0]
     call.has_shape(weights, units, depth)
@@ -77,7 +78,7 @@ def _rnn_cell(call: Call, first: int, batches: int, depth: int) -> int:
 
 
 @spec(27, Op.RNN)
-def rnn(call: Call) -> params.Rnn:
+def rnn(call: OpCall) -> params.Rnn:
     x = call.takes(FLOATS, [DATA, *RNN_CELL, INT], outputs=[DATA, DATA])[0]
     batches, depth = call.shape(x, 2)
     units = _rnn_cell(call, 1, batches, depth)
@@ -86,7 +87,7 @@ def rnn(call: Call) -> params.Rnn:
 
 
 @spec(29, Op.UNIDIRECTIONAL_SEQUENCE_RNN)
-def unidirectional_sequence_rnn(call: Call) -> params.Rnn:
+def unidirectional_sequence_rnn(call: OpCall) -> params.Rnn:
     x = call.takes(FLOATS, [DATA, *RNN_CELL, INT, INT], outputs=_sequence_outputs(call, (1, 2), states_from=2))[0]
     time_major = call.integer(6)
     call.insist(time_major in (0, 1), Rule.VALUE, "needs 0 or 1 for time_major, not {}", time_major)
@@ -97,7 +98,7 @@ def unidirectional_sequence_rnn(call: Call) -> params.Rnn:
 
 
 @spec(29, Op.BIDIRECTIONAL_SEQUENCE_RNN)
-def bidirectional_sequence_rnn(call: Call) -> params.Rnn:
+def bidirectional_sequence_rnn(call: OpCall) -> params.Rnn:
     slots = [DATA, *RNN_CELL, *RNN_CELL, OPTIONAL, OPTIONAL, OPTIONAL, INT, BOOL, BOOL]
     x = call.takes(FLOATS, slots, outputs=_sequence_outputs(call, (1, 2, 3, 4), states_from=3))[0]
     time_major, merge = call.flag(13), call.flag(14)
@@ -113,7 +114,7 @@ def bidirectional_sequence_rnn(call: Call) -> params.Rnn:
 
 
 @spec(27, Op.SVDF)
-def svdf(call: Call) -> params.Svdf:
+def svdf(call: OpCall) -> params.Svdf:
     slots = [DATA, DATA, DATA, OPTIONAL, DATA, INT, INT]
     x, feature_weights, time_weights, bias, state, _, _ = call.takes(FLOATS, slots, outputs=[DATA, DATA])
     (batches, depth), (filters, memory) = call.shape(x, 2), call.shape(time_weights, 2)
@@ -126,7 +127,9 @@ def svdf(call: Call) -> params.Svdf:
     return params.Svdf(rank, _activation(call, 6))
 
 
-def _locate_cell(call: Call, first: int, state: int, layer_norms: int, auxiliary: int | None = None) -> params.LstmCell:
+def _locate_cell(
+    call: OpCall, first: int, state: int, layer_norms: int, auxiliary: int | None = None
+) -> params.LstmCell:
     def present(*positions: int) -> tuple[int | None, ...]:
         return tuple(position if call.given(position) else None for position in positions)
 
@@ -150,7 +153,7 @@ def _locate_cell(call: Call, first: int, state: int, layer_norms: int, auxiliary
     )
 
 
-def _check_cell(call: Call, cell: params.LstmCell, batches: int, depth: int, auxiliary_depth: int = 0) -> Pair:
+def _check_cell(call: OpCall, cell: params.LstmCell, batches: int, depth: int, auxiliary_depth: int = 0) -> Pair:
     """Returns the number of units and the width of the output."""
     units = call.shape(call.inputs[cell.cell_state], 2)[1]
     width = units if cell.projection_weights is None else call.shape(call.inputs[cell.hidden_state], 2)[1]
@@ -176,14 +179,14 @@ def _check_cell(call: Call, cell: params.LstmCell, batches: int, depth: int, aux
     return units, width
 
 
-def _have_shape(call: Call, positions: Sequence[int | None], *shape: int) -> None:
+def _have_shape(call: OpCall, positions: Sequence[int | None], *shape: int) -> None:
     for position in positions:
         if position is not None:
             call.has_shape(call.inputs[position], *shape)
 
 
 @spec(27, Op.LSTM)
-def lstm(call: Call) -> params.Lstm:
+def lstm(call: OpCall) -> params.Lstm:
     slots = [DATA, *LSTM_CELL, DATA, DATA, INT, FLOAT, FLOAT]
     x = call.takes(FLOATS, slots, Since(29, LAYER_NORMS), outputs=[DATA] * 4)[0]
     batches, depth = call.shape(x, 2)
@@ -195,7 +198,7 @@ def lstm(call: Call) -> params.Lstm:
 
 
 @spec(29, Op.UNIDIRECTIONAL_SEQUENCE_LSTM)
-def unidirectional_sequence_lstm(call: Call) -> params.Lstm:
+def unidirectional_sequence_lstm(call: OpCall) -> params.Lstm:
     slots = [DATA, *LSTM_CELL, DATA, DATA, INT, FLOAT, FLOAT, BOOL, *LAYER_NORMS]
     x = call.takes(FLOATS, slots, outputs=_sequence_outputs(call, (1, 3), states_from=3))[0]
     time_major = call.flag(23)
@@ -207,7 +210,7 @@ def unidirectional_sequence_lstm(call: Call) -> params.Lstm:
 
 
 @spec(29, Op.BIDIRECTIONAL_SEQUENCE_LSTM)
-def bidirectional_sequence_lstm(call: Call) -> params.Lstm:
+def bidirectional_sequence_lstm(call: OpCall) -> params.Lstm:
     slots = [DATA, *LSTM_CELL * 2, *[DATA] * 4, *[OPTIONAL] * 9, INT, FLOAT, FLOAT, BOOL, BOOL, *LAYER_NORMS * 2]
     x = call.takes(FLOATS, slots, outputs=_sequence_outputs(call, (1, 2, 5, 6), states_from=5))[0]
     merge, time_major = call.flag(51), call.flag(52)
@@ -225,7 +228,7 @@ def bidirectional_sequence_lstm(call: Call) -> params.Lstm:
 
 
 @spec(30, Op.QUANTIZED_LSTM)
-def quantized_lstm(call: Call) -> params.QuantizedLstm:
+def quantized_lstm(call: OpCall) -> params.QuantizedLstm:
     int16 = tensor({S16: 30})
     cell_slots = _cell_slots(tensor({S8: 30}), int16, INT32S)
     slots = [DATA, *cell_slots, DATA, int16, *[maybe(int16)] * 4, *[FLOAT] * 6, INT, FLOAT]
@@ -244,7 +247,7 @@ def quantized_lstm(call: Call) -> params.QuantizedLstm:
 
 
 @spec(29, Op.QUANTIZED_16BIT_LSTM)
-def quantized_16bit_lstm(call: Call) -> None:
+def quantized_16bit_lstm(call: OpCall) -> None:
     int16 = tensor({S16: 29})
     x, *tensors, cell, hidden = call.takes({U8: 29}, [*[DATA] * 9, *[INT32S] * 4, int16, DATA], outputs=[int16, DATA])
     (batches, depth), units = call.shape(x, 2), call.shape(hidden, 2)[1]

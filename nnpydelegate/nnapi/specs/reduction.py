@@ -4,7 +4,7 @@ from nnpydelegate.nnapi import params
 from nnpydelegate.nnapi.codes import Op
 from nnpydelegate.nnapi.errors import Rule
 from nnpydelegate.nnapi.levels import EXTENDED
-from nnpydelegate.nnapi.specs.call import Call, spec
+from nnpydelegate.nnapi.specs.call import OpCall, spec
 from nnpydelegate.nnapi.specs.slots import (
     B8,
     BOOL,
@@ -27,7 +27,7 @@ from nnpydelegate.nnapi.specs.slots import (
 )
 
 
-def _reduce(call: Call, types: Types, keep_dims_slot: Slot = BOOL, same_quantization: bool = False) -> params.Reduce:
+def _reduce(call: OpCall, types: Types, keep_dims_slot: Slot = BOOL, same_quantization: bool = False) -> params.Reduce:
     x = call.takes(types, [DATA, VECTOR, keep_dims_slot])[0]
     call.rank_up_to(4, x)
     if same_quantization:
@@ -39,32 +39,32 @@ def _reduce(call: Call, types: Types, keep_dims_slot: Slot = BOOL, same_quantiza
 
 
 @spec(28, Op.MEAN)
-def mean(call: Call) -> params.Reduce:
+def mean(call: OpCall) -> params.Reduce:
     return _reduce(call, WITH_INT16, INT, same_quantization=not call.extended)
 
 
 @spec(29, Op.REDUCE_ALL, Op.REDUCE_ANY)
-def reduce_all_and_any(call: Call) -> params.Reduce:
+def reduce_all_and_any(call: OpCall) -> params.Reduce:
     return _reduce(call, {B8: 29})
 
 
 @spec(29, Op.REDUCE_MAX, Op.REDUCE_MIN)
-def reduce_max_and_min(call: Call) -> params.Reduce:
+def reduce_max_and_min(call: OpCall) -> params.Reduce:
     return _reduce(call, WITH_INT16 | extended(I32, I64), same_quantization=True)
 
 
 @spec(29, Op.REDUCE_PROD)
-def reduce_prod(call: Call) -> params.Reduce:
+def reduce_prod(call: OpCall) -> params.Reduce:
     return _reduce(call, FLOATS | extended(I32, I64))
 
 
 @spec(29, Op.REDUCE_SUM)
-def reduce_sum(call: Call) -> params.Reduce:
+def reduce_sum(call: OpCall) -> params.Reduce:
     return _reduce(call, FLOATS | extended(I32, I64, U8, I8, S16))
 
 
 @spec(29, Op.ARGMAX, Op.ARGMIN)
-def argmax_and_argmin(call: Call) -> params.Axis:
+def argmax_and_argmin(call: OpCall) -> params.Axis:
     x, _ = call.takes(NUMBERS | extended(B8), [DATA, INT], outputs=[INDEXES])
     call.any_rank(x)
     axis = call.axis(1, len(x.shape))
@@ -74,7 +74,7 @@ def argmax_and_argmin(call: Call) -> params.Axis:
 
 
 @spec(29, Op.TOPK_V2)
-def topk_v2(call: Call) -> None:
+def topk_v2(call: OpCall) -> None:
     x, _ = call.takes(NUMBERS, [DATA, INT], outputs=[DATA, INT32S])
     call.insist(x.shape, Rule.RANK, "takes rank 1 or more, not 0")
     call.keeps_quantization(x)
@@ -84,7 +84,7 @@ def topk_v2(call: Call) -> None:
 
 
 @spec(EXTENDED, Op.CUMSUM)
-def cumsum(call: Call) -> params.Cumsum:
+def cumsum(call: OpCall) -> params.Cumsum:
     x = call.takes(FLOATS | extended(I32, I64), [DATA, INT, BOOL, BOOL])[0]
     call.gives(x.shape)
     return params.Cumsum(call.axis(1, len(x.shape)), call.flag(2), call.flag(3))

@@ -11,7 +11,7 @@ from nnpydelegate.nnapi.errors import Rule
 from nnpydelegate.nnapi.levels import EXTENDED
 from nnpydelegate.nnapi.operand import OperandType, Shape
 from nnpydelegate.nnapi.params import Pair
-from nnpydelegate.nnapi.specs.call import Call, spec
+from nnpydelegate.nnapi.specs.call import OpCall, spec
 from nnpydelegate.nnapi.specs.slots import (
     DATA,
     EVERY_TYPE,
@@ -37,7 +37,7 @@ class MirrorMode(IntEnum):
     SYMMETRIC = 1
 
 
-def moves(call: Call, types: Types, *settings: Slot, max_rank: float = math.inf) -> Shape:
+def moves(call: OpCall, types: Types, *settings: Slot, max_rank: float = math.inf) -> Shape:
     """The signature of an operation that only moves the elements of one tensor. Returns that tensor's shape."""
     x = call.takes(types, [DATA, *settings])[0]
     call.rank_up_to(max_rank, x)
@@ -45,13 +45,13 @@ def moves(call: Call, types: Types, *settings: Slot, max_rank: float = math.inf)
     return x.shape
 
 
-def _read_shape(call: Call, position: int) -> Shape:
+def _read_shape(call: OpCall, position: int) -> Shape:
     shape = call.vector(position)
     call.insist(min(shape, default=0) >= 0, Rule.VALUE, "cannot make the shape {}", list(shape))
     return shape
 
 
-def read_paddings(call: Call, position: int, rank: int) -> tuple[Pair, ...]:
+def read_paddings(call: OpCall, position: int, rank: int) -> tuple[Pair, ...]:
     shape = call.inputs[position].shape
     call.insist(shape == (rank, 2), Rule.SHAPE, "needs paddings of shape {}, not {}", [rank, 2], list(shape))
     paddings = call.value(position).tolist()
@@ -59,14 +59,14 @@ def read_paddings(call: Call, position: int, rank: int) -> tuple[Pair, ...]:
     return tuple((before, after) for before, after in paddings)
 
 
-def _pads(call: Call, shape: Shape) -> tuple[Pair, ...]:
+def _pads(call: OpCall, shape: Shape) -> tuple[Pair, ...]:
     paddings = read_paddings(call, 1, len(shape))
     call.gives([extent + sum(pair) for extent, pair in zip(shape, paddings)])
     return paddings
 
 
 @spec(27, Op.RESHAPE)
-def reshape(call: Call) -> None:
+def reshape(call: OpCall) -> None:
     size = math.prod(moves(call, MOVED_STANDARD | {I32: 1000006}, VECTOR, max_rank=4))
     requested = call.vector(1)
     known = math.prod(extent for extent in requested if extent != -1)
@@ -78,7 +78,7 @@ def reshape(call: Call) -> None:
 
 
 @spec(28, Op.SQUEEZE)
-def squeeze(call: Call) -> None:
+def squeeze(call: OpCall) -> None:
     shape = moves(call, MOVED_STANDARD, maybe(VECTOR), max_rank=4)
     listed = call.vector(1) if call.given(1) else ()
     axes = {call.wrap_axis(axis, len(shape)) for axis in listed}
@@ -88,7 +88,7 @@ def squeeze(call: Call) -> None:
 
 
 @spec(29, Op.EXPAND_DIMS)
-def expand_dims(call: Call) -> params.Axis:
+def expand_dims(call: OpCall) -> params.Axis:
     shape = moves(call, MOVED_NUMBERS, INT)
     axis = call.axis(1, len(shape) + 1)
     call.gives((*shape[:axis], 1, *shape[axis:]))
@@ -96,7 +96,7 @@ def expand_dims(call: Call) -> params.Axis:
 
 
 @spec(28, Op.TRANSPOSE)
-def transpose(call: Call) -> params.Transpose:
+def transpose(call: OpCall) -> params.Transpose:
     shape = moves(call, MOVED_STANDARD, maybe(VECTOR), max_rank=4)
     axes = range(len(shape))
     permutation = (call.vector(1) if call.given(1) else ()) or tuple(reversed(axes))
@@ -109,7 +109,7 @@ def transpose(call: Call) -> params.Transpose:
 
 
 @spec(29, Op.CHANNEL_SHUFFLE)
-def channel_shuffle(call: Call) -> params.ChannelShuffle:
+def channel_shuffle(call: OpCall) -> params.ChannelShuffle:
     shape = moves(call, MOVED_STANDARD, INT, INT, max_rank=4)
     groups, axis = call.integer(1, "a group count", at_least=1), call.axis(2, len(shape))
     call.require(shape[axis] % groups == 0, Rule.SHAPE, "cannot split {} channels into {} groups", shape[axis], groups)
@@ -118,13 +118,13 @@ def channel_shuffle(call: Call) -> params.ChannelShuffle:
 
 
 @spec(1000007, Op.REVERSE)
-def reverse(call: Call) -> params.Axis:
+def reverse(call: OpCall) -> params.Axis:
     shape = moves(call, MOVED_NUMBERS, VECTOR, max_rank=8)
     call.gives(shape)
     return params.Axis(_forward_axis(call, call.vector(1, 1)[0], len(shape)))
 
 
-def _forward_axis(call: Call, axis: int, rank: int) -> int:
+def _forward_axis(call: OpCall, axis: int, rank: int) -> int:
     """For the operations where Android does not count from the end."""
     if axis < 0:
         call.needs_level(EXTENDED, Rule.VALUE, "with axis {}", axis)
@@ -132,7 +132,7 @@ def _forward_axis(call: Call, axis: int, rank: int) -> int:
 
 
 @spec(27, Op.CONCATENATION)
-def concatenation(call: Call) -> params.Axis:
+def concatenation(call: OpCall) -> params.Axis:
     *parts, _ = call.takes(MOVED_STANDARD, [*[DATA] * max(len(call.inputs) - 1, 1), INT])
     call.rank_up_to(4, parts[0])
     if call.level < 29:
@@ -147,7 +147,7 @@ def concatenation(call: Call) -> params.Axis:
 
 
 @spec(1000006, Op.PACK)
-def pack(call: Call) -> params.Axis:
+def pack(call: OpCall) -> params.Axis:
     _, *parts = call.takes(MOVED_NUMBERS, [INT, *[DATA] * max(len(call.inputs) - 1, 1)])
     call.any_rank(parts[0])
     call.keeps_quantization(call.outputs[0], *parts)
@@ -160,7 +160,7 @@ def pack(call: Call) -> params.Axis:
 
 
 @spec(29, Op.SPLIT)
-def split(call: Call) -> params.Axis:
+def split(call: OpCall) -> params.Axis:
     x = call.takes(MOVED_NUMBERS, [DATA, INT, INT], outputs=[DATA] * max(len(call.outputs), 1))[0]
     call.keeps_quantization(x, *call.outputs)
     axis, count = call.axis(1, len(x.shape)), call.integer(2)
@@ -171,7 +171,7 @@ def split(call: Call) -> params.Axis:
 
 
 @spec(29, Op.TILE)
-def tile(call: Call) -> params.Tile:
+def tile(call: OpCall) -> params.Tile:
     shape = moves(call, MOVED_NUMBERS, VECTOR)
     multiples = call.vector(1, len(shape))
     call.insist(min(multiples, default=0) >= 0, Rule.VALUE, "needs multiples of 0 or more, not {}", list(multiples))
@@ -180,7 +180,7 @@ def tile(call: Call) -> params.Tile:
 
 
 @spec(EXTENDED, Op.BROADCAST_TO)
-def broadcast_to(call: Call) -> None:
+def broadcast_to(call: OpCall) -> None:
     shape = moves(call, EVERY_TYPE, VECTOR)
     target = _read_shape(call, 1)
     fits = call.broadcast(shape, target) == target
@@ -189,13 +189,13 @@ def broadcast_to(call: Call) -> None:
 
 
 @spec(28, Op.PAD)
-def pad(call: Call) -> params.Pad:
+def pad(call: OpCall) -> params.Pad:
     shape = moves(call, MOVED_STANDARD, VECTOR, max_rank=4)
     return params.Pad(_pads(call, shape), call.inputs[0].zero_point)
 
 
 @spec(29, Op.PAD_V2)
-def pad_v2(call: Call) -> params.Pad:
+def pad_v2(call: OpCall) -> params.Pad:
     shape = moves(call, MOVED_STANDARD, VECTOR, Slot(scalar_of, is_setting=True), max_rank=4)
     paddings, value, dtype = _pads(call, shape), call.value(2).item(), call.inputs[0].dtype
     if dtype.kind in "iu":
@@ -205,7 +205,7 @@ def pad_v2(call: Call) -> params.Pad:
 
 
 @spec(1000007, Op.MIRROR_PAD)
-def mirror_pad(call: Call) -> params.MirrorPad:
+def mirror_pad(call: OpCall) -> params.MirrorPad:
     shape = moves(call, MOVED_NUMBERS, VECTOR, INT)
     paddings = _pads(call, shape)
     symmetric = call.code(2, MirrorMode, "mode") is MirrorMode.SYMMETRIC
@@ -215,13 +215,13 @@ def mirror_pad(call: Call) -> params.MirrorPad:
 
 
 @spec(30, Op.FILL)
-def fill(call: Call) -> None:
+def fill(call: OpCall) -> None:
     call.takes(EVERY_TYPE | FLOATS | {I32: 30}, [VECTOR, Slot(scalar_of)])
     call.gives(_read_shape(call, 0))
 
 
 @spec(30, Op.RANK)
-def rank(call: Call) -> None:
+def rank(call: OpCall) -> None:
     types = dict.fromkeys([*EVERY_TYPE, PER_CHANNEL], 30) | extended(I64)
     call.any_rank(*call.takes(types, [DATA], outputs=[tensor({OperandType.INT32: 30})]))
     call.gives(())

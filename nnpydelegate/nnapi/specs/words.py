@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nnpydelegate.base.reasons import Cause
-from nnpydelegate.nnapi.operand import Operand, OperandType
+from nnpydelegate.nnapi.model import Operand
+from nnpydelegate.nnapi.operand import OperandType
 
 
 class Words:
