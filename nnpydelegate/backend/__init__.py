@@ -3,6 +3,7 @@
 from nnpydelegate.backend.claiming import check_model, declined_operations
 from nnpydelegate.backend.code import MappedFile, map_code
 from nnpydelegate.backend.context import Cache, Context, NoCache, UnsharedWeights, WeightStore
+from nnpydelegate.backend.declining import require
 from nnpydelegate.backend.executable import Executable, compile_model
 from nnpydelegate.backend.interface import Backend, Unsupported, check_operation
 from nnpydelegate.backend.kernels import Kernel, KernelBackend
@@ -30,4 +31,5 @@ __all__ = [
     "compile_model",
     "declined_operations",
     "map_code",
+    "require",
 ]

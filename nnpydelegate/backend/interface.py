@@ -83,6 +83,6 @@ def _check_static(backend: Backend, op: Operation) -> None:
     if not backend.dynamic_shapes:
         for position in op.settings:
             if not op.inputs[position].is_constant and not op.inputs[position].omitted:
-                raise Unsupported(f"input {position} of {op.type.name} is not a constant")
+                raise Unsupported("it needs its settings, such as axes and sizes, to be constant")
         if not op.is_static or not all(output.has_known_shape for output in op.outputs):
-            raise Unsupported(f"the shapes of {op.type.name} are known only at run time")
+            raise Unsupported("its shapes are known only at run time")

@@ -16,7 +16,7 @@ from nnpydelegate.testing.vectors import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE
 SHARE_TOLERANCE = 0.04  # for each class among random samples: five standard deviations
 
 # TFLite's kernels, or its processors, disagree on what these make of a NaN. So they do under a fused activation.
-_OPEN_ON_NAN = (Op.AVERAGE_POOL_2D, Op.DEPTHWISE_CONV_2D, Op.EXP, Op.RELU, Op.RELU1, Op.RELU6, Op.RELU_0_TO_1)
+_OPEN_ON_NAN = (Op.AVERAGE_POOL_2D, Op.DEPTHWISE_CONV_2D, Op.EXP, Op.TANH, Op.RELU, Op.RELU1, Op.RELU6, Op.RELU_0_TO_1)
 # Some of TFLite's kernels start these from the largest finite float, and others from infinity.
 _MAY_STAY_FINITE = (Op.MAX_POOL_2D, Op.REDUCE_MAX, Op.REDUCE_MIN)
 _WITH_BIAS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED, Op.GROUPED_CONV_2D, Op.TRANSPOSE_CONV_2D)

@@ -84,6 +84,7 @@ class Draw(random.Random):
         self.carried: Operand | None = None  # in a pattern, the result that the next operation takes as its data
         # Every other case keeps to an operation's oldest form, so that backends of low levels have work too.
         self.newer_forms = number % 2 == 1
+        self.number = number
         self.inputs: dict[Operand, Array] = {}
         self.arrays = np.random.default_rng(self.getrandbits(64))
 
@@ -135,6 +136,8 @@ class Draw(random.Random):
         return constant(OperandType.FLOAT16 if self.type is F16 else OperandType.FLOAT32, value)
 
     def activation(self) -> Operand:
+        if self.style is Style.EXTREME and not self.newer_forms:
+            return int_scalar(0)  # a clamp would hide the special values
         return int_scalar(0 if self.type in (I32, I64) else self.choice([0, 0, 1, 2, 3]))
 
     def quantization(self, type: OperandType, reach: float) -> tuple[float, int]:

@@ -24,6 +24,7 @@ from nnpydelegate.testing.cases.draw import (
     result,
     result_like,
 )
+from nnpydelegate.testing.cases.stored import stored_weights
 
 
 def moved(x: Operand, *settings: Operand) -> Operands:
@@ -123,6 +124,19 @@ def strided_slice(draw: Draw) -> Operands:
     return moved(x, *map(int_tensor, zip(*axes)), *int_scalars(begin_mask, end_mask, shrink_mask))
 
 
+@generates(Op.DYNAMIC_UPDATE_SLICE, types=EVERY_TYPE)
+def dynamic_update_slice(draw: Draw) -> Operands:
+    """A start that would put the update outside is no error: it is clamped."""
+    x = draw.data(draw.shape())
+    update = draw.data(tuple(draw.choice([extent, draw.randint(1, extent)]) for extent in x.shape), like=x)
+    type = I64 if draw.newer() else I32
+    limits = np.iinfo(type.dtype)
+    starts = [draw.randint(-1, extent) for extent in x.shape]
+    if draw.style is Style.EXTREME:
+        starts = [draw.choice([limits.min, limits.max, limits.max // 2 + 1]) for _ in x.shape]
+    return moved(x, update, draw.given(starts, type, fixed=0.25))
+
+
 @generates(Op.PAD, types=(*NUMBERS, I64))
 @generates(Op.PAD_V2, types=STANDARD)
 def pad(draw: Draw) -> Operands:
@@ -200,7 +214,10 @@ def gather_nd(draw: Draw) -> Operands:
 
 @generates(Op.EMBEDDING_LOOKUP, types=NUMBERS)
 def embedding_lookup(draw: Draw) -> Operands:
-    table = draw.data((5, *draw.shape(max_rank=2)), fixed=0.5)
+    if draw.style is Style.STORED:
+        table = stored_weights(draw, (5, draw.choice([32, 96])), channel_dim=0, reach=4)
+    else:
+        table = draw.data((5, *draw.shape(max_rank=2)), fixed=0.5)
     lookups = draw.arrays.integers(0, 5, 7)
     if draw.style is Style.INVALID:
         lookups = with_a_bad_index(draw, lookups, 5, I32)

@@ -26,7 +26,8 @@ _SUMS = _ops("MEAN REDUCE_SUM REDUCE_PROD CUMSUM SOFTMAX LOG_SOFTMAX L2_NORMALIZ
 _SEARCHES = _ops("REDUCE_MAX REDUCE_MIN ARGMAX ARGMIN")
 _MOVES = _ops(
     "RESHAPE TRANSPOSE CONCATENATION PACK SPLIT SLICE STRIDED_SLICE PAD PAD_V2 MIRROR_PAD REVERSE TILE BROADCAST_TO "
-    "GATHER GATHER_ND EMBEDDING_LOOKUP SELECT DEPTH_TO_SPACE SPACE_TO_DEPTH RESIZE_NEAREST_NEIGHBOR"
+    "GATHER GATHER_ND EMBEDDING_LOOKUP SELECT DEPTH_TO_SPACE SPACE_TO_DEPTH RESIZE_NEAREST_NEIGHBOR "
+    "DYNAMIC_UPDATE_SLICE"
 )
 _ELEMENTWISE = _ARITHMETIC | _COMPARISONS | _UNARY
 
@@ -48,15 +49,15 @@ _OPERATIONS = {
         "CONCATENATION PACK SPLIT EXPAND_DIMS PAD GATHER SELECT RESIZE_BILINEAR"
     ),
     Style.INVALID: _ops("GATHER GATHER_ND EMBEDDING_LOOKUP FLOOR_DIV FLOOR_MOD"),
-    Style.STORED: frozenset(),
+    Style.STORED: _ops("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED EMBEDDING_LOOKUP"),
 }
 
 # One special value spreads to many results, so these get only a few, and none so large that the order of a sum matters.
 _MIXING = _LAYERS | _POOLS | _SUMS | _SEARCHES
 # Which side of a comparison a NaN falls on, or which integer it becomes, differs between kernels and processors.
 _WITHOUT_NAN = _SEARCHES | _ops("MAXIMUM MINIMUM MAX_POOL_2D QUANTIZE")
-# XNNPACK's approximations of these break down before the range of float32 ends.
-_LARGEST = {Op.SIN: 100.0, Op.COS: 100.0} | dict.fromkeys(_ops("LOG SQRT RSQRT HARD_SWISH GELU"), 2e19)
+# XNNPACK's approximations of these break down before the range of float32 ends. A huge power enlarges any rounding.
+_LARGEST = {Op.SIN: 100.0, Op.COS: 100.0, Op.POW: 0.0} | dict.fromkeys(_ops("LOG SQRT RSQRT HARD_SWISH GELU"), 2e19)
 
 
 def has_style(op: Op, type: OperandType, style: Style) -> bool:

@@ -25,6 +25,7 @@ from nnpydelegate.testing.cases.draw import (
     int_tensor,
     result_like,
 )
+from nnpydelegate.testing.cases.stored import layer_weights
 
 SAME, VALID = 1, 2
 CHANNELS = (1, 3, 4, 8, 19)
@@ -43,6 +44,8 @@ def weights_and_bias(draw: Draw, x: Operand, shape: Shape, channel_dim: int = 0)
     draw.allow_long_sum(terms)
     if draw.style is Style.LARGE and draw.type in (U8, I8) and x.zero_point == np.iinfo(x.dtype).min:
         return leaning_weights_and_bias(draw, x, shape, channel_dim)
+    if draw.style is Style.STORED:
+        return [layer_weights(draw, shape, channel_dim, reach), draw.tensor((channels,), fixed=1)]
     if draw.type in FLOATS:
         return [draw.tensor(shape, low=-reach, high=reach, fixed=0.85), draw.tensor((channels,), fixed=0.85)]
     if draw.type is S16 or draw.newer():
@@ -156,6 +159,8 @@ def transpose_convolution(draw: Draw) -> Operands:
 @generates(Op.FULLY_CONNECTED, types=(*STANDARD, S16))
 def fully_connected(draw: Draw) -> Operands:
     depth = draw.pick([1, 7, 16, 67], [128, 384, 1280, 4099])
+    if draw.style is Style.STORED:
+        depth = draw.choice([32, 96, 256])  # whole blocks
     rows = (draw.choice([1, 1, 5, 33]),) if draw.style is Style.LARGE else draw.shape(max_rank=3)
     x = draw.activations((*rows, depth))
     units = draw.pick(CHANNELS, [40, 130] if depth > 1000 else [64, 384, 1001])
