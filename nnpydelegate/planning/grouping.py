@@ -34,6 +34,31 @@ def ordered_nodes(graph: Graph) -> list[Node]:
     ]
 
 
+def early_nodes(graph: Graph) -> list[Node]:
+    """The ordered nodes that may run before all the others: they set resource variables up, or read their old values.
+
+    A streaming model reads and assigns each of its variables in turn. With the reads first, nothing cuts it up.
+    """
+    variables: dict[Tensor | None, tuple[str, str]] = {}
+    assigned: set[tuple[str, str]] = set()
+    early: list[Node] = []
+    for node in ordered_nodes(graph):
+        variable = variables.get(node.inputs[0]) if node.inputs else None
+        if node.op == "VAR_HANDLE":
+            variables.update(dict.fromkeys(node.outputs, (node.options.container, node.options.shared_name)))
+            early.append(node)
+        elif node.op == "ASSIGN_VARIABLE" and variable:
+            assigned.add(variable)
+        elif node.op == "READ_VARIABLE" and variable:
+            if variable not in assigned:
+                early.append(node)
+        elif node.op == "CALL_ONCE" and not assigned:
+            early.append(node)
+        else:
+            break  # it may change any variable
+    return early
+
+
 def dependencies(graph: Graph) -> list[list[int]]:
     """For each node, the earlier nodes that must run before it."""
     producers: dict[Tensor | None, int] = {}
@@ -41,8 +66,10 @@ def dependencies(graph: Graph) -> list[list[int]]:
     for node in graph.nodes:
         needs.append([producers[tensor] for tensor in node.inputs if tensor in producers])
         producers.update(dict.fromkeys(node.outputs, node.index))
-    ordered = ordered_nodes(graph)
-    for earlier, later in pairwise(ordered):
+    early = dict.fromkeys(early_nodes(graph))
+    others = [node for node in ordered_nodes(graph) if node not in early]
+    # The CPU runs its ready nodes in the graph's order, so an early read precedes the assignment that it must.
+    for earlier, later in (*pairwise(early), *pairwise(others)):
         needs[later.index].append(earlier.index)
     return needs
 

@@ -2,5 +2,15 @@
 
 from nnpydelegate.runtime.api import Delegate, get_report, unwrap, wrap
 from nnpydelegate.runtime.profile import PartitionTimes, time_partitions
+from nnpydelegate.runtime.shared_state import SharedState, share_state
 
-__all__ = ["Delegate", "PartitionTimes", "get_report", "time_partitions", "unwrap", "wrap"]
+__all__ = [
+    "Delegate",
+    "PartitionTimes",
+    "SharedState",
+    "get_report",
+    "share_state",
+    "time_partitions",
+    "unwrap",
+    "wrap",
+]

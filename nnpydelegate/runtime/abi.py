@@ -29,6 +29,7 @@ class Allocation(IntEnum):
     PERSISTENT = 3
     DYNAMIC = 4
     COMPUTED_IN_PREPARE = 5
+    CUSTOM = 6
 
 
 class Tensor(Structure):

@@ -10,7 +10,7 @@ from nnpydelegate.planning.options import Options
 from nnpydelegate.report import Report
 from nnpydelegate.runtime import host
 from nnpydelegate.runtime.attachment import Attachment
-from nnpydelegate.runtime.session import address_of, find_session, open_session
+from nnpydelegate.runtime.session import OwnDelegate, address_of, find_session, open_session, other_delegates
 
 AnyInterpreter = TypeVar("AnyInterpreter")
 
@@ -21,7 +21,7 @@ def wrap(interpreter: AnyInterpreter, **options: Any) -> AnyInterpreter:
     Wrapping again replaces the earlier options. If this raises, the interpreter works as it did before.
     """
     checked = _checked(options)
-    session, others = open_session(interpreter), _other_delegates(interpreter)
+    session, others = open_session(interpreter), other_delegates(interpreter)
     host.refuse_if_viewed(interpreter)
     with session.changing(interpreter):
         graphs = session.read(interpreter, others)
@@ -35,7 +35,7 @@ def unwrap(interpreter: AnyInterpreter) -> AnyInterpreter:
     """Give every node back to the interpreter, and return it. One that is not wrapped is left alone."""
     session = find_session(interpreter)
     if session and session.attachments:
-        others = _other_delegates(interpreter)
+        others = other_delegates(interpreter)
         host.refuse_if_viewed(interpreter)
         session.read(interpreter, others)
         session.switch(interpreter, others)
@@ -54,7 +54,7 @@ def attachments_of(interpreter: object) -> list[Attachment]:
     return session.attachments
 
 
-class Delegate:
+class Delegate(OwnDelegate):
     """For `Interpreter(..., experimental_delegates=[Delegate(**options)])`. One can serve many interpreters."""
 
     def __init__(self, **options: Any) -> None:
@@ -86,7 +86,3 @@ class Delegate:
 def _checked(options: dict[str, Any]) -> Options:
     with signal_errors_kept():  # an error while loading a backend counts as its being unavailable
         return Options.create(**options)
-
-
-def _other_delegates(interpreter: host.Interpreter) -> list[int]:
-    return [other._get_native_delegate_pointer() for other in interpreter._delegates if not isinstance(other, Delegate)]

@@ -8,12 +8,17 @@ import contextlib
 import ctypes
 import gc
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from nnpydelegate.base.errors import DelegateError, UsageError
+from nnpydelegate.nnapi import Array
 from nnpydelegate.runtime import abi
+from nnpydelegate.tflite.graph import Signature
 
 Interpreter = Any  # of any of the runtimes, which share no base class
 
@@ -47,13 +52,17 @@ def refuse_if_viewed(interpreter: Interpreter) -> None:
 
 
 # A callback's exception may be raised as late as the return of the function that called the runtime. So these
-# two do nothing else.
+# three do nothing else.
 def apply(interpreter: Interpreter, delegate: int) -> None:
     interpreter._interpreter.ModifyGraphWithDelegate(delegate)
 
 
 def _allocate(interpreter: Interpreter, subgraph: int) -> None:
     interpreter._interpreter.AllocateTensors(subgraph)
+
+
+def _invoke(interpreter: Interpreter, subgraph: int) -> None:
+    interpreter._interpreter.Invoke(subgraph)
 
 
 def allocate(interpreter: Interpreter, subgraph: int) -> str | None:
@@ -88,12 +97,35 @@ def _xnnpack_is_up_to_the_user(interpreter: Interpreter) -> bool:
     return has_bodies or len(entry_points(interpreter)) > 1
 
 
+def signatures(interpreter: Interpreter) -> list[Signature]:
+    return [
+        Signature(key, interpreter._interpreter.GetSubgraphIndexFromSignature(key), ports["inputs"], ports["outputs"])
+        for key, ports in interpreter._interpreter.GetSignatureDefs().items()
+    ]
+
+
+def run(interpreter: Interpreter, signature: Signature, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """What a signature runner does, for only the inputs and outputs that `signature` lists."""
+    interpreter._ensure_safe()
+    subgraph = signature.subgraph
+    for name, value in inputs.items():
+        shape = np.array(value.shape, np.int32)
+        interpreter._interpreter.ResizeInputTensor(signature.inputs[name], shape, False, subgraph)
+    _allocate(interpreter, subgraph)
+    for name, value in inputs.items():
+        interpreter._interpreter.SetTensor(signature.inputs[name], value, subgraph)
+    _invoke(interpreter, subgraph)
+    return {name: interpreter._interpreter.GetTensor(index, subgraph) for name, index in signature.outputs.items()}
+
+
+def keep_alive(interpreter: Interpreter, kept: object) -> None:
+    """For as long as the native object, which a view can keep for longer than the interpreter."""
+    weakref.finalize(interpreter._interpreter, id, kept).atexit = False
+
+
 def entry_points(interpreter: Interpreter) -> dict[int, list[int]]:
     """The subgraphs that the user can run, with the indexes of their inputs."""
-    found = {
-        interpreter._interpreter.GetSubgraphIndexFromSignature(key): list(signature["inputs"].values())
-        for key, signature in interpreter._interpreter.GetSignatureDefs().items()
-    }
+    found = {signature.subgraph: list(signature.inputs.values()) for signature in signatures(interpreter)}
     return {**found, 0: interpreter._interpreter.InputIndices().tolist()}
 
 

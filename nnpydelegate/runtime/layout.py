@@ -6,6 +6,7 @@ import os
 import struct
 import warnings
 from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Quantization, Tens
 from nnpydelegate.tflite.writer import write_model
 
 _NODE_AND_REGISTRATION = ctypes.sizeof(abi.Node) + abi.Registration.growth.offset
+_SUBGRAPH_SIZE = 1024  # bytes: more than the C++ object behind a context takes
 
 
 class _Mismatch(Exception):
@@ -36,18 +38,53 @@ def check_layout(runtime: ModuleType) -> None:
         _expect("the graph", _summary(LiveReader(None).read(subgraph)), _summary(graph))
         visits.append(context)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # TensorFlow's interpreter announces its deprecation
-        interpreter = runtime.Interpreter(model_content=write_model(ModelFile([graph])))
+    interpreter = _load(runtime, graph)
     try:
         with signals_postponed():
             probe.apply(interpreter, compare)
-        _expect("the number of subgraphs", len(visits), 1)
+            _expect("the number of subgraphs", len(visits), 1)
+            _preserving_offsets(runtime)
     except _Mismatch as mismatch:
         raise DelegateError(
             f"this release of {runtime.__name__} lays out its C structs in a way that nnpydelegate does not know "
             f"({mismatch}), so the interpreter was left alone"
         ) from None
+
+
+def preserves_all_tensors(runtime: ModuleType, subgraph: Subgraph) -> bool:
+    """Whether the user asked for `experimental_preserve_all_tensors`, which the Python object does not record."""
+    offsets = _preserving_offsets(runtime)
+    return bool(offsets) and all(_flag_behind(subgraph.context.impl + offset) == b"\1" for offset in offsets)
+
+
+@functools.cache
+def _preserving_offsets(runtime: ModuleType) -> list[int]:
+    """It is the first of the runtime's options. Find the pointer to those, from interpreters with it and without."""
+    offsets = list(range(0, _SUBGRAPH_SIZE, ctypes.sizeof(ctypes.c_void_p)))
+    for preserve in (True, False, True, False):
+        plain = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = _load(
+            runtime, _known_graph(), experimental_op_resolver_type=plain, experimental_preserve_all_tensors=preserve
+        )
+        contexts: list[int] = []
+        probe = host.Probe()
+        probe.apply(interpreter, contexts.append)
+        start = abi.Context.from_address(contexts[0]).impl
+        offsets = [offset for offset in offsets if _flag_behind(start + offset) == bytes([preserve])]
+    return offsets[:1]  # later ones may lie past the object
+
+
+def _flag_behind(pointer: int) -> bytes | None:
+    try:
+        return _read(_word(pointer), 1)
+    except _Mismatch:
+        return None
+
+
+def _load(runtime: ModuleType, graph: Graph, **arguments: Any) -> host.Interpreter:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # TensorFlow's interpreter announces its deprecation
+        return runtime.Interpreter(model_content=write_model(ModelFile([graph])), **arguments)
 
 
 def _known_graph() -> Graph:

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.execution import Cpu, LiveGraph, make_schedule, signal_errors_kept, signals_postponed
+from nnpydelegate.nnapi import Array
+from nnpydelegate.planning.grouping import early_nodes
 from nnpydelegate.planning.options import Options
 from nnpydelegate.runtime import abi, host, scratch
 from nnpydelegate.runtime.attachment import Attachment
+from nnpydelegate.runtime.guard import guard
 from nnpydelegate.runtime.interception import Interception
-from nnpydelegate.runtime.layout import check_layout
+from nnpydelegate.runtime.layout import check_layout, preserves_all_tensors
 from nnpydelegate.runtime.reader import LiveReader
 from nnpydelegate.runtime.redelegation import Redelegation
 from nnpydelegate.runtime.subgraph import Subgraph
+from nnpydelegate.tflite.graph import Signature
+
+
+class OwnDelegate:
+    """Marks ours among an interpreter's `experimental_delegates`."""
+
+
+def other_delegates(interpreter: host.Interpreter) -> list[int]:
+    others = (other for other in interpreter._delegates if not isinstance(other, OwnDelegate))
+    return [other._get_native_delegate_pointer() for other in others]
 
 
 def find_session(interpreter: host.Interpreter) -> Session | None:
@@ -40,6 +53,8 @@ class Session:
     delegates: list[Attachment | int] = field(default_factory=list)  # ours and the user's others, as applied
     # The delegates that the runtime made itself, such as XNNPACK. They can only be found while they hold a node.
     defaults: list[int] = field(default_factory=list)
+    # Once state is shared: its arrays by name, and the signatures without it.
+    shared: tuple[dict[str, Array], dict[str, Signature]] | None = None
     _in_use: list[Attachment] = field(default_factory=list)  # those that the runtime may point to
     _is_blank: bool = False  # only we have allocated the interpreter, and the user has not had it back yet
     _owes_defaults: bool = False  # the default delegates were kept from taking their nodes
@@ -58,6 +73,10 @@ class Session:
         def read_one(subgraph: Subgraph) -> None:
             scratch.forget_cached_weights(subgraph)
             graph, delegated = reader.read(subgraph), subgraph.delegated_nodes()
+            subgraph.keeps_nodes_apart = preserves_all_tensors(host.runtime_of(interpreter), subgraph)
+            # Another delegate's kernel could hold a variable's handle back.
+            is_shared = any(other in delegated for other in others)
+            subgraph.early_nodes = [] if is_shared else [node.index for node in early_nodes(graph)]
             known = (*others, *map(address_of, self._in_use), *self.defaults)
             self.defaults += [address for address in delegated if address not in known]
             kinds = {tensor: subgraph.tensor(tensor.index).allocation_type for tensor in graph.tensors}
@@ -114,6 +133,11 @@ class Session:
                 self.switch(interpreter, self.delegates)
             self._is_blank = False
 
+    def visit(self, interpreter: host.Interpreter, action: Callable[[Subgraph], None]) -> None:
+        """Follows `read`."""
+        with signals_postponed(), self._redelegation(interpreter).keeping_contents(action):
+            pass
+
     def _redelegation(self, interpreter: host.Interpreter) -> Redelegation:
         return Redelegation(interpreter, self.probe, self.subgraphs, is_blank=self._is_blank)
 
@@ -133,6 +157,7 @@ class Session:
                 self._apply_only(interpreter, self.delegates)
                 raise
             self.delegates = list(delegates)
+            self._guard_constants(interpreter)
 
     def add(self, interpreter: host.Interpreter, delegates: Sequence[Attachment | int]) -> None:
         """Apply the last of these delegates to an interpreter that has the others, and has never been allocated."""
@@ -140,6 +165,12 @@ class Session:
             self.delegates, self._in_use = list(delegates), _busy(delegates)
             for attachment in _busy(delegates[-1:]):
                 host.apply(interpreter, attachment.address)
+            self._guard_constants(interpreter)
+
+    def _guard_constants(self, interpreter: host.Interpreter) -> None:
+        tensors = enumerate(self.subgraphs[0].tensors()) if self._in_use else ()
+        constants = frozenset(index for index, tensor in tensors if tensor.allocation_type == abi.Allocation.CONSTANT)
+        guard(interpreter, constants=constants)
 
     def _apply_only(self, interpreter: host.Interpreter, delegates: Sequence[Attachment | int]) -> None:
         busy = _busy(delegates)

@@ -35,6 +35,8 @@ class Subgraph:
         self.context = abi.Context.from_address(address)
         self._open_function = abi.address_of_function(self.context.get_execution_plan)
         self.index = next(index for index in itertools.count(least_index) if self._context_of(index) == address)
+        self.keeps_nodes_apart = False  # the user wants to read every tensor, so each node is a kernel of its own
+        self.early_nodes: Sequence[int] = ()  # they have side effects, yet may run before all the others
 
     def _context_of(self, index: int) -> int:
         address = self.acquire(index)
@@ -136,8 +138,12 @@ class Subgraph:
         return replaced
 
     def preview(self, nodes: Sequence[int]) -> list[Subset]:
+        """Older runtimes do not keep nodes apart by themselves."""
+        if self.keeps_nodes_apart and len(nodes) > 1:
+            return [subset for node in nodes for subset in self.preview([node])]
         subsets, count = ctypes.POINTER(abi.DelegateParams)(), c_int()
-        status = self.context.preview_partitioning(self.address, abi.int_array(nodes), byref(subsets), byref(count))
+        with self._early_nodes_set_free():
+            status = self.context.preview_partitioning(self.address, abi.int_array(nodes), byref(subsets), byref(count))
         _check(status, "partition its nodes")
         return [
             Subset(tuple(sorted(abi.read_ints(found.nodes))), abi.read_ints(found.inputs), abi.read_ints(found.outputs))
@@ -146,10 +152,25 @@ class Subgraph:
 
     def replace(self, nodes: Sequence[int], registration: abi.Registration, delegate: abi.Delegate) -> None:
         has_side_effect = any(self.node(index)[0].might_have_side_effect for index in nodes)
-        status = self.context.replace_node_subsets(self.address, registration, abi.int_array(nodes), byref(delegate))
+        with self._early_nodes_set_free():
+            status = self.context.replace_node_subsets(
+                self.address, registration, abi.int_array(nodes), byref(delegate)
+            )
         _check(status, "hand over its nodes")
         if has_side_effect:
             self.node(max(self.execution_plan()))[0].might_have_side_effect = True
+
+    @contextlib.contextmanager
+    def _early_nodes_set_free(self) -> Iterator[None]:
+        """The runtime keeps all nodes with side effects in order. These, once free, join its first run of CPU nodes."""
+        flags = {index: self.node(index)[0].might_have_side_effect for index in self.early_nodes}
+        try:
+            for index in flags:
+                self.node(index)[0].might_have_side_effect = False
+            yield
+        finally:
+            for index, flag in flags.items():
+                self.node(index)[0].might_have_side_effect = flag
 
 
 def _check(status: int, purpose: str) -> None:

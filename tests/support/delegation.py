@@ -141,7 +141,8 @@ def pair(model, **options):
 def run_script(script, timeout=600):
     """In a process of its own, which must exit cleanly. This module's names are imported for it."""
     source = "from support.delegation import *\nfrom support.runtime import *\n" + textwrap.dedent(script)
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    folders = (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
     command = [sys.executable, "-X", "faulthandler", "-c", source]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert result.returncode == 0, result.stdout + result.stderr
