@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nnpydelegate.base.errors import UsageError
@@ -10,6 +11,7 @@ from nnpydelegate.planning.options import Options
 from nnpydelegate.report import Report
 from nnpydelegate.runtime import host
 from nnpydelegate.runtime.attachment import Attachment
+from nnpydelegate.runtime.guard import begin_use, guard
 from nnpydelegate.runtime.session import OwnDelegate, address_of, find_session, open_session, other_delegates
 
 AnyInterpreter = TypeVar("AnyInterpreter")
@@ -20,8 +22,9 @@ def wrap(interpreter: AnyInterpreter, **options: Any) -> AnyInterpreter:
 
     Wrapping again replaces the earlier options. If this raises, the interpreter works as it did before.
     """
-    checked = _checked(options)
+    checked = check_options(options)
     session, others = open_session(interpreter), other_delegates(interpreter)
+    guard(interpreter, first_use=None)
     host.refuse_if_viewed(interpreter)
     with session.changing(interpreter):
         graphs = session.read(interpreter, others)
@@ -31,9 +34,16 @@ def wrap(interpreter: AnyInterpreter, **options: Any) -> AnyInterpreter:
     return interpreter
 
 
+def wrap_later(interpreter: host.Interpreter, action: Callable[[host.Interpreter], None]) -> None:
+    """Call `action` when a new interpreter is first allocated or reported on, unless its user wraps it first."""
+    if not find_session(interpreter):  # or it was given a Delegate
+        guard(interpreter, first_use=action)
+
+
 def unwrap(interpreter: AnyInterpreter) -> AnyInterpreter:
     """Give every node back to the interpreter, and return it. One that is not wrapped is left alone."""
     session = find_session(interpreter)
+    guard(interpreter, first_use=None)
     if session and session.attachments:
         others = other_delegates(interpreter)
         host.refuse_if_viewed(interpreter)
@@ -48,6 +58,7 @@ def get_report(interpreter: object) -> Report:
 
 
 def attachments_of(interpreter: object) -> list[Attachment]:
+    begin_use(interpreter)
     session = find_session(interpreter)
     if not session or not session.attachments:
         raise UsageError("the interpreter has no delegate of ours: use wrap, or pass a Delegate when creating it")
@@ -58,7 +69,7 @@ class Delegate(OwnDelegate):
     """For `Interpreter(..., experimental_delegates=[Delegate(**options)])`. One can serve many interpreters."""
 
     def __init__(self, **options: Any) -> None:
-        self._options = _checked(options)
+        self._options = check_options(options)
 
     def _get_native_delegate_pointer(self) -> int:
         """The interpreter's constructor calls this, and then applies the result.
@@ -83,6 +94,6 @@ class Delegate(OwnDelegate):
         return session.probe.address
 
 
-def _checked(options: dict[str, Any]) -> Options:
+def check_options(options: dict[str, Any]) -> Options:
     with signal_errors_kept():  # an error while loading a backend counts as its being unavailable
         return Options.create(**options)

@@ -25,12 +25,24 @@ Interpreter = Any  # of any of the runtimes, which share no base class
 # Any C function that returns 0 will do. Python could be interrupted.
 _DO_NOTHING = abi.address_of_function(abi.libc.sched_yield)
 
+_NOT_FOR_COMPILED_MODEL = """a CompiledModel takes no delegate from Python. Run the same file with an Interpreter:
+
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = nnpydelegate.wrap(Interpreter("model.tflite"))
+    for detail, array in zip(interpreter.get_input_details(), inputs):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]"""
+
 
 def runtime_of(interpreter: object) -> ModuleType:
     """The module that defines the interpreter's class, or the class it derives from."""
     for base in reversed(type(interpreter).__mro__):
         if "_safe_to_run" in vars(base):
             return sys.modules[base.__module__]
+    if any(base.__name__ == "CompiledModel" for base in type(interpreter).__mro__):
+        raise UsageError(_NOT_FOR_COMPILED_MODEL)
     raise UsageError(f"expected a TFLite or LiteRT Interpreter, not {type(interpreter).__name__}")
 
 

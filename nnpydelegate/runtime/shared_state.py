@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.nnapi import Array
 from nnpydelegate.runtime import abi, host
-from nnpydelegate.runtime.guard import guard
+from nnpydelegate.runtime.guard import begin_use, guard
 from nnpydelegate.runtime.session import open_session, other_delegates
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import Graph, Signature, Tensor
@@ -46,6 +46,7 @@ def share_state(interpreter: host.Interpreter) -> SharedState:
 
     Signatures share the arrays of inputs with the same name. This lasts for the interpreter's life, wrapped or not.
     """
+    begin_use(interpreter)
     session, signatures = open_session(interpreter), host.signatures(interpreter)
     if session.shared is None:
         if not interpreter._safe_to_run():

@@ -1,0 +1,62 @@
+"""`nd.patch`."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from nnpydelegate.base.errors import Error
+from nnpydelegate.patching.watching import InterpreterWatch
+from nnpydelegate.runtime import check_options, wrap, wrap_later
+
+_patches: list["Patch"] = []  # the last one applies
+
+
+class Patch:
+    """In force until `undo`, or the end of its `with` block. Interpreters made meanwhile stay wrapped."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+
+    def undo(self) -> None:
+        if self in _patches:
+            _patches.remove(self)
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.undo()
+
+
+def patch(**options: Any) -> Patch:
+    """Wrap, with these options, every interpreter that any thread creates from now on."""
+    check_options(options)
+    _start_watching()
+    _patches.append(made := Patch(options))
+    return made
+
+
+def adopt(interpreter: object, options: dict[str, Any], wrapped: Callable[[Any], None] = lambda _: None) -> None:
+    """Wrap a new interpreter when it is first allocated, because its program may resize it before that."""
+
+    def wrap_or_warn(interpreter: object) -> None:
+        try:
+            wrap(interpreter, **options)
+        except Error as error:
+            if options.get("strict") or options.get("require_full"):
+                raise
+            warnings.warn(f"nnpydelegate leaves an interpreter as it is: {error}", RuntimeWarning, stacklevel=4)
+        else:
+            wrapped(interpreter)
+
+    wrap_later(interpreter, wrap_or_warn)
+
+
+@functools.cache
+def _start_watching() -> None:
+    def notice(interpreter: object) -> None:
+        for latest in _patches[-1:]:
+            adopt(interpreter, latest.options)
+
+    InterpreterWatch(notice)

@@ -1,0 +1,1 @@
+"""Only `sitecustomize.py` may lie here, because the folder goes on PYTHONPATH."""
