@@ -1,4 +1,4 @@
-"""Float layers with 8-bit weights quantize their input exactly where, and as, TFLite's reference kernels do."""
+"""Float layers with 8-bit weights quantize their input exactly where, and as, a stock interpreter does."""
 
 import numpy as np
 import pytest
@@ -32,8 +32,8 @@ def uneven_inputs(judge):
 
 
 def compared(model, backend, inputs=uneven_inputs):
-    """jit's outputs, and the reference kernels'. LiteRT judges on every runtime: 2.14 lacks some of these kernels."""
-    judge = litert.Interpreter(model_content=model, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+    """jit's outputs, and XNNPACK's. LiteRT judges on every runtime: 2.14 lacks some of these kernels."""
+    judge = litert.Interpreter(model_content=model)
     judge.allocate_tensors()
     values = inputs(judge)
     expected = run(judge, values)
@@ -44,7 +44,7 @@ def compared(model, backend, inputs=uneven_inputs):
 
 
 def kinds(backend):
-    return [type(step).__name__ for step in backend.rendered[-1].steps]
+    return [step.label for step in backend.rendered[-1].steps]
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])

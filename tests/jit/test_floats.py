@@ -16,11 +16,15 @@ TARGETS = list(dict.fromkeys([host_targets()[0].name, "avx2", "neon"]))
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -2.5, 7.0, 200.0, -200.0, 1e-20, 3e38, -3e38])
 
 
-def assert_like_the_reference(target, model, inputs, rtol=2e-6, atol=0):
+def assert_like_the_reference(target, model, inputs, rtol=2e-6, atol=0, overflows=False):
+    """With `overflows`: the reference kernels stop at the largest float where a stock interpreter gives infinity."""
     interpreter = nd.wrap(allocated(model), backends=[backend_for(target)], strict=True)
     assert set(owners(interpreter)) == {"jit"}
-    for position, pair in enumerate(zip(run(interpreter, inputs), run_reference_kernels(model, inputs), strict=True)):
-        np.testing.assert_allclose(*pair, rtol=rtol, atol=atol, err_msg=f"output {position}")
+    results = zip(run(interpreter, inputs), run_reference_kernels(model, inputs), strict=True)
+    for position, (actual, expected) in enumerate(results):
+        if overflows:
+            expected = np.where(abs(expected) == np.finfo(np.float32).max, np.copysign(np.inf, expected), expected)
+        np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, err_msg=f"output {position}")
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -30,7 +34,7 @@ def test_unary_functions(target):
     values = np.concatenate([SPECIAL, sweep, -sweep[(sweep < 9) | (sweep > 17)], [88.5]], dtype=np.float32)
     b = ModelBuilder()
     x = b.input(values.shape)
-    ops = ["EXP", "LOG", "LOGISTIC", "TANH", "SQRT", "RSQRT", "RELU", "RELU6", "ABS", "FLOOR", "ROUND"]
+    ops = ["EXP", "LOG", "LOGISTIC", "TANH", "SQRT", "RSQRT", "RELU", "RELU6", "ABS", "FLOOR", "ROUND", "SIN", "COS"]
     assert_like_the_reference(target, b.build([b.op(op, [x], x.shape) for op in ops]), [values], atol=1e-37)
 
 
@@ -40,9 +44,9 @@ def test_every_pair_of_special_values(target):
     pairs = [each.ravel() for each in np.meshgrid(SPECIAL, SPECIAL)]
     x, y = (b.input(each.shape) for each in pairs)
     outputs = [b.op(op, [x, y], x.shape, activation=act) for op in ("ADD", "SUB", "MUL") for act in (0, 1, 3)]
-    outputs += [b.op(op, [x, y], x.shape) for op in ("MAXIMUM", "MINIMUM")]
+    outputs += [b.op(op, [x, y], x.shape) for op in ("MAXIMUM", "MINIMUM", "POW")]
     outputs += [b.op(op, [x, y], x.shape, "bool") for op in ("LESS", "NOT_EQUAL", "GREATER_EQUAL")]
-    assert_like_the_reference(target, b.build(outputs), pairs, atol=1e-37)
+    assert_like_the_reference(target, b.build(outputs), pairs, atol=1e-37, overflows=True)
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
@@ -65,7 +69,7 @@ def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(target, spec
     ]
     if RUNTIME == "ai_edge_litert" or not np.isnan(special):  # in tflite-runtime 2.14, a NaN that comes first wins
         outputs += [b.op("ARG_MAX", [x, [3]], x.shape[:3], "int32"), b.op("ARG_MIN", [x, [2]], [1, 6, 5], "int32")]
-    assert_like_the_reference(target, b.build(outputs), [values], atol=1e-5)
+    assert_like_the_reference(target, b.build(outputs), [values], atol=1e-5, overflows=True)
 
 
 def test_the_callers_floating_point_mode_is_left_alone():

@@ -29,7 +29,7 @@ def rendered(model, tolerance=1e-5, **arguments):
 
 
 def kinds(model, **arguments):
-    return [type(step).__name__ for step in rendered(model, **arguments).steps]
+    return [step.label for step in rendered(model, **arguments).steps]
 
 
 def test_padding_and_an_elementwise_chain_join_the_convolution():

@@ -95,4 +95,5 @@ def test_graphs_of_views_and_kernels(dtype):
 @pytest.mark.parametrize("target", TARGETS)
 def test_other_kernels(target):
     ops = ["SOFTMAX", "MEAN", "ARG_MAX", "GATHER", "BATCH_MATMUL", "TRANSPOSE_CONV", "TANH", "QUANTIZE", "TRANSPOSE"]
-    assert sum(check_op(backend_for(target), op, examples=ROUNDS + 1)["claimed"] for op in ops) >= len(ops)
+    claimed = {op: check_op(backend_for(target), op, examples=ROUNDS + 1)["claimed"] for op in ops}
+    assert all(claimed.values()), claimed

@@ -27,9 +27,10 @@ class Packed(NamedTuple):
 
 
 class ConstantPool:
-    """Equal constants are kept once, so that the weights of an unrolled loop stay in cache."""
+    """What the kernels of a program share. Equal constants, and equal code, are kept once."""
 
     def __init__(self) -> None:
+        self.code: dict[object, tuple[Function, list[int | Scratch]]] = {}  # with what its parameters point to
         self._views: dict[tuple[object, ...], View] = {}
 
     def view(self, array: Array) -> View:
@@ -45,7 +46,7 @@ class Frame:
         self.code = Function(target)
         self.first_unit, self.end_unit, self.first_part, self.end_part = (self.code.parameter(I64) for _ in range(4))
         self.pointees: list[View | Scratch | Packed] = []
-        self._rings, self._constants = rings, constants
+        self.rings, self.shared = rings, constants
         self._starts: dict[tuple[Buffer, int], Pointer] = {}
 
     def _add(self, pointee: View | Scratch | Packed, dtype: Any) -> Pointer:
@@ -59,7 +60,7 @@ class Frame:
         return self._starts[key]
 
     def constant(self, array: Array) -> Pointer:
-        return self.start(self._constants.view(array))
+        return self.start(self.shared.view(array))
 
     def packed(self, weights: Packed, dtype: Any) -> Pointer:
         return self._add(weights, dtype)
@@ -72,9 +73,9 @@ class Frame:
         """The start of a row, numbered as in `Access`."""
         pointer = self.start(view)
         leading = coalesce(view.shape[:axes], [view.strides])
-        if view.buffer in self._rings:
+        if view.buffer in self.rings:
             ((_, (stride,)),) = leading
-            return pointer + index % (self._rings[view.buffer] // stride) * stride
+            return pointer + index % (self.rings[view.buffer] // stride) * stride
         for extent, (stride,) in reversed(leading[1:]):
             pointer, index = pointer + index % extent * stride, index // extent
         return pointer + index * leading[0][1][0] if leading else pointer

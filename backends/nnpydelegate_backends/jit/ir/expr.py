@@ -1,35 +1,159 @@
-"""Elementwise expressions. Fusing two steps is substituting one expression into another.
+"""Elementwise expressions, built with Python's operators. Fusing two steps is substituting one into another.
 
-Floats are computed as float32, int64 as itself, and every other type, bool included, as int32.
+Floats are computed as float32, int64 as itself, and every other type, bool included, as int32. A comparison gives a
+condition, which only `where`, `&`, `|` and `to` take.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
+import numpy as np
+
 from nnpydelegate_backends.jit.ir.views import View
+
+# Vector instructions for the functions that take more than one.
+_COSTS = {
+    "cos": 30,
+    "divide": 4,
+    "exp": 16,
+    "exp_of_negative": 11,
+    "log": 24,
+    "logistic": 18,
+    "multiply_high": 7,
+    "normal_cdf": 22,
+    "power": 60,
+    "sin": 30,
+    "sqrt": 4,
+    "tanh": 20,
+}
+
+
+class Expr:
+    """Nodes compare by identity. A Python number stands for a constant of the type of the operand beside it."""
+
+    @property
+    def arguments(self) -> tuple[Expr, ...]:
+        return ()
+
+    def apply(self, function: str, *others: Expr | float) -> Expr:
+        return apply(function, self, *others)
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return self.apply("subtract", other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        """Integers round toward zero."""
+        return self.apply("divide", other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return apply("divide", other, self)
+
+    def __and__(self, other: Expr | int) -> Expr:
+        return self.apply("and", other)
+
+    def __or__(self, other: Expr | int) -> Expr:
+        return self.apply("or", other)
+
+    def __xor__(self, other: Expr | int) -> Expr:
+        return self.apply("xor", other)
+
+    def __lshift__(self, other: Expr | int) -> Expr:
+        return self.apply("shift_left", other)
+
+    def __rshift__(self, other: Expr | int) -> Expr:
+        return self.apply("shift_right", other)
+
+    def __neg__(self) -> Expr:
+        return self.apply("negate")
+
+    def __abs__(self) -> Expr:
+        return self.apply("abs")
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return self.apply("less", other)
+
+    def __le__(self, other: Expr | float) -> Expr:
+        return self.apply("less_equal", other)
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return self.apply("greater", other)
+
+    def __ge__(self, other: Expr | float) -> Expr:
+        return self.apply("greater_equal", other)
+
+    def equals(self, other: Expr | float) -> Expr:
+        return self.apply("equal", other)
+
+    def differs(self, other: Expr | float) -> Expr:
+        return self.apply("not_equal", other)
+
+    def where(self, condition: Expr, otherwise: Expr | float) -> Expr:
+        return self.apply("where", otherwise, condition)
+
+    def maximum(self, other: Expr | float) -> Expr:
+        """If either is NaN, `self`."""
+        return self.apply("maximum", other)
+
+    def minimum(self, other: Expr | float) -> Expr:
+        return self.apply("minimum", other)
+
+    def clip(self, low: float, high: float) -> Expr:
+        raised = self if low == -math.inf else self.maximum(low)
+        return raised if high == math.inf else raised.minimum(high)
+
+    def multiply_add(self, factor: Expr | float, term: Expr | float) -> Expr:
+        return self.apply("multiply_add", factor, term)
+
+    def to(self, element: str) -> Expr:
+        """Convert to "float", "i32" or "i64". A float is cut toward zero, and saturates."""
+        return self.apply(f"to_{element}")
+
+    def bits_as(self, element: str) -> Expr:
+        return self.apply(f"bits_as_{element}")
 
 
 @dataclass(frozen=True, eq=False)
-class Load:
+class Load(Expr):
     view: View
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Constant(Expr):
+    number: float
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Expr):
     """What the step's own kernel computed, such as a convolution's sum."""
 
-
-@dataclass(frozen=True, eq=False)
-class Apply:
-    function: Callable[..., Value]
-    arguments: tuple[Expr, ...]
+    index: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Saturate:
+class Apply(Expr):
+    function: str
+    operands: tuple[Expr, ...]
+
+    @property
+    def arguments(self) -> tuple[Expr, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class Saturate(Expr):
     """`clip(argument + offset, low, high)` on integers. It is a node of its own because a narrowing store does it."""
 
     argument: Expr
@@ -37,12 +161,17 @@ class Saturate:
     low: int
     high: int
 
+    @property
+    def arguments(self) -> tuple[Expr, ...]:
+        return (self.argument,)
 
-Expr = Load | Result | Apply | Saturate
+
+def apply(function: str, *operands: Expr | float) -> Expr:
+    return Apply(function, tuple(each if isinstance(each, Expr) else Constant(each) for each in operands))
 
 
-def apply(function: Callable[..., Value], *arguments: Expr) -> Expr:
-    return Apply(function, arguments)
+def computed_as(dtype: np.dtype[Any]) -> str:
+    return "float" if dtype.kind == "f" else "i64" if dtype.itemsize == 8 else "i32"
 
 
 def saturate(argument: Expr, offset: int, low: int, high: int) -> Expr:
@@ -53,25 +182,34 @@ def saturate(argument: Expr, offset: int, low: int, high: int) -> Expr:
 
 
 def nodes(root: Expr) -> list[Expr]:
-    """Every node once, arguments first."""
-    found: dict[Expr, None] = {}
+    """Every node once, arguments first. An expression never changes, so the walk is made once."""
+    if (walked := getattr(root, "_walked", None)) is None:
+        found: dict[Expr, None] = {}
+        _visit(root, found)
+        walked = list(found)[:-1]
+        object.__setattr__(root, "_walked", walked)
+    return [*walked, root]
 
-    def visit(node: Expr) -> None:
-        if node in found:
-            return
-        if isinstance(node, Apply):
-            for argument in node.arguments:
-                visit(argument)
-        elif isinstance(node, Saturate):
-            visit(node.argument)
-        found[node] = None
 
-    visit(root)
-    return list(found)
+def _visit(node: Expr, found: dict[Expr, None]) -> None:
+    for argument in node.arguments:
+        if argument not in found:
+            _visit(argument, found)
+    found[node] = None
+
+
+def cost(root: Expr) -> int:
+    """About how many instructions one vector takes."""
+    computed = (node for node in nodes(root) if not isinstance(node, Constant))
+    return sum(_COSTS.get(node.function, 1) if isinstance(node, Apply) else 1 for node in computed)
 
 
 def views(root: Expr) -> list[View]:
     return list(dict.fromkeys(node.view for node in nodes(root) if isinstance(node, Load)))
+
+
+def uses_result(root: Expr) -> bool:
+    return any(isinstance(node, Result) for node in nodes(root))
 
 
 def substitute(root: Expr, replacements: dict[View | Expr, Expr]) -> Expr:
@@ -81,7 +219,7 @@ def substitute(root: Expr, replacements: dict[View | Expr, Expr]) -> Expr:
         if node in replacements:
             new[node] = replacements[node]
         elif isinstance(node, Apply):
-            new[node] = replace(node, arguments=tuple(new[argument] for argument in node.arguments))
+            new[node] = Apply(node.function, tuple([new[operand] for operand in node.operands]))
         elif isinstance(node, Saturate):
             new[node] = saturate(new[node.argument], node.offset, node.low, node.high)
         else:

@@ -3,12 +3,13 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, saturate
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower import fixed_point
 from nnpydelegate_backends.jit.lower.quantization import (
@@ -21,20 +22,18 @@ from nnpydelegate_backends.jit.lower.quantization import (
     real,
     rounded,
 )
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
-Binary = Callable[[Value, Value], Value]
+Binary = Callable[[Expr, Expr], Expr]
 LARGEST_EXPONENT = 8
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: Expr, b: Expr) -> Expr:
     quotient = a / b
-    if a.is_float:
-        return quotient.intrinsic("floor")
-    return quotient - ((quotient * b).differs(a) & ((a ^ b) < 0)).to(a.type.element)
+    return (quotient - 1).where((quotient * b).differs(a) & ((a ^ b) < 0), quotient)
 
 
-def _squared_difference(a: Value, b: Value) -> Value:
+def _squared_difference(a: Expr, b: Expr) -> Expr:
     difference = a - b
     return difference * difference
 
@@ -50,12 +49,12 @@ _PLAIN: dict[str, Binary] = {
     "LOGICAL_OR": operator.or_,
 }
 _COMPARISONS: dict[str, Binary] = {
-    "EQUAL": Value.equals,
-    "NOT_EQUAL": Value.differs,
-    "LESS": Value.__lt__,
-    "LESS_EQUAL": Value.__le__,
-    "GREATER": Value.__gt__,
-    "GREATER_EQUAL": Value.__ge__,
+    "EQUAL": Expr.equals,
+    "NOT_EQUAL": Expr.differs,
+    "LESS": Expr.__lt__,
+    "LESS_EQUAL": Expr.__le__,
+    "GREATER": Expr.__gt__,
+    "GREATER_EQUAL": Expr.__ge__,
 }
 
 
@@ -65,7 +64,7 @@ def _quantized_sum(out: View, a: View, b: View, sign: int, within: Bounds) -> Ex
     bits = 21 - math.frexp(max(ratios))[1]
     a_factor, b_factor = round(ratios[0] * 2**bits), sign * round(ratios[1] * 2**bits)
     start = 2 ** (bits - 1) - a_factor * a.zero_point - b_factor * b.zero_point
-    total = apply(lambda x, y: (x * a_factor + y * b_factor + start) >> bits, Load(a), Load(b))
+    total = (Load(a) * a_factor + Load(b) * b_factor + start) >> bits
     return saturate(total, out.zero_point, *within)
 
 
@@ -79,18 +78,18 @@ def arithmetic(steps: Steps, op: Operation) -> None:
     def formula(out: View, a: View, b: View) -> Expr:
         function = _FUSED[op.type.name]
         if out.dtype.kind == "i" and not out.scale:
-            return apply(lambda x, y: function(x, y).clip(*activation.bounds), Load(a), Load(b))
+            return function(Load(a), Load(b)).clip(*activation.bounds)
         if out.dtype.itemsize == 1 and op.type is Op.MUL:
             scale = float(np.float32(a.scale) * np.float32(b.scale) / np.float32(out.scale))
             if steps.is_fixed_point(output):
-                total, ratio = apply(operator.mul, centred(a), centred(b)), a.scale * b.scale / out.scale
+                total, ratio = centred(a) * centred(b), a.scale * b.scale / out.scale
                 return fixed_point.requantized(total, ratio, out, bounds(out, output, activation))
-            product = apply(lambda x, y: (x * y).to("float") * scale, centred(a), centred(b))
+            product = (centred(a) * centred(b)).to("float") * scale
             return rounded(product, out, bounds(out, output, activation), may_be_huge=scale > 1000)
         if out.dtype.itemsize == 1 and 2**-9 <= max(a.scale, b.scale) / out.scale < 2**8:
             quantized_sum = fixed_point.quantized_sum if steps.is_fixed_point(output) else _quantized_sum
             return quantized_sum(out, a, b, 1 if op.type is Op.ADD else -1, bounds(out, output, activation))
-        return activated(apply(function, real(a), real(b)), out, output, activation)
+        return activated(function(real(a), real(b)), out, output, activation)
 
     steps.compute(output, op.inputs[:2], formula)
 
@@ -98,15 +97,13 @@ def arithmetic(steps: Steps, op: Operation) -> None:
 @lowers(*(Op[name] for name in _PLAIN))
 def plain(steps: Steps, op: Operation) -> None:
     function = _PLAIN[op.type.name]
-    steps.compute(op.outputs[0], op.inputs, lambda out, a, b: from_real(apply(function, real(a), real(b)), out))
+    steps.compute(op.outputs[0], op.inputs, lambda out, a, b: from_real(function(real(a), real(b)), out))
 
 
 @lowers(*(Op[name] for name in _COMPARISONS))
 def comparison(steps: Steps, op: Operation) -> None:
-    def compare(a: Value, b: Value) -> Value:
-        return _COMPARISONS[op.type.name](a, b).to("i32")
-
-    steps.compute(op.outputs[0], op.inputs, lambda _, a, b: apply(compare, real(a), real(b)))
+    compare = _COMPARISONS[op.type.name]
+    steps.compute(op.outputs[0], op.inputs, lambda _, a, b: compare(real(a), real(b)).to("i32"))
 
 
 @lowers(Op.FLOOR_DIV, Op.FLOOR_MOD)
@@ -120,34 +117,30 @@ def floor_division(steps: Steps, op: Operation) -> None:
         safe = divisor.value is not None and not np.isin(divisor.value, (0, -1)).any()
         require(safe, "the divisor might be 0 or -1, which can stop the process")
 
-    def function(a: Value, b: Value) -> Value:
-        return a - _floor_divide(a, b) * b if op.type is Op.FLOOR_MOD else _floor_divide(a, b)
+    def formula(out: View, dividend: View, divisor: View) -> Expr:
+        a, b = Load(dividend), Load(divisor)
+        if out.dtype.kind == "f":
+            return (a / b).apply("floor")
+        nonzero = b.where(b.differs(0), 1)  # the unused lanes of a last, partial vector hold zeros
+        quotient = _floor_divide(a, nonzero)
+        return a - quotient * nonzero if op.type is Op.FLOOR_MOD else quotient
 
-    def without_zeros(a: Value, b: Value) -> Value:
-        """The unused lanes of a last, partial vector hold zeros."""
-        return function(a, b.where(b.differs(0), 1))
-
-    steps.compute(op.outputs[0], op.inputs[:2], lambda _, a, b: apply(without_zeros, Load(a), Load(b)))
+    steps.compute(op.outputs[0], op.inputs[:2], formula)
 
 
 @lowers(Op.POW)
 def power(steps: Steps, op: Operation) -> None:
     exponents = np.empty(0) if op.inputs[1].value is None else np.unique(op.inputs[1].value)
-    whole = len(exponents) == 1 and exponents[0] in range(1, LARGEST_EXPONENT + 1)
-    require(whole, f"the exponent is not one constant whole number from 1 to {LARGEST_EXPONENT}")
-
-    def function(x: Value) -> Value:
-        result = x
-        for _ in range(int(exponents[0]) - 1):
-            result = result * x
-        return result
-
-    steps.compute(op.outputs[0], op.inputs[:1], lambda _, x: apply(function, Load(x)))
+    if len(exponents) == 1 and exponents[0] in range(1, LARGEST_EXPONENT + 1):
+        count = int(exponents[0])
+        return steps.compute(op.outputs[0], op.inputs[:1], lambda _, x: reduce(operator.mul, [Load(x)] * count))
+    require(op.outputs[0].dtype.kind == "f", f"the exponent is not one whole constant from 1 to {LARGEST_EXPONENT}")
+    steps.compute(op.outputs[0], op.inputs, lambda _, x, y: Load(x).apply("power", Load(y)))
 
 
 @lowers(Op.SELECT)
 def select(steps: Steps, op: Operation) -> None:
     def formula(out: View, condition: View, a: View, b: View) -> Expr:
-        return apply(lambda c, x, y: x.where(c.differs(0), y), Load(condition), converted(a, out), converted(b, out))
+        return converted(a, out).where(Load(condition).differs(0), converted(b, out))
 
     steps.compute(op.outputs[0], op.inputs, formula)

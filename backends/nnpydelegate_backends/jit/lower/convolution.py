@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.kernels.convolution import MOST_UNROLLED_TAPS, Convolution
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
-from nnpydelegate_backends.jit.ir.expr import Load, Result, apply
+from nnpydelegate_backends.jit.cpu.kernels.convolution import MOST_UNROLLED_TAPS
+from nnpydelegate_backends.jit.ir.expr import Load, Result
+from nnpydelegate_backends.jit.ir.steps import Convolution
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import padded
 from nnpydelegate_backends.jit.lower.products import Products, as_float, unit_width
 from nnpydelegate_backends.jit.lower.quantization import from_real, per_channel
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_DEPTHWISE_TAPS = 1024
 MOST_FILTER_COLUMNS = 256  # where they cannot be read as one run
@@ -142,6 +144,6 @@ def matrix_product(steps: Steps, op: Operation) -> None:
         b = steps.assign_early(View.temporary(np.float32, (*b.shape[:-1], stride)).sliced(-1, 0, channels), Load(b))
     weights = b.reshaped((*b.shape[:-2], 1, depth, channels)).broadcast((*rows, depth, channels))
     out = steps.storage(output, (*rows, width, channels))
-    value = from_real(apply(lambda total: total * scale, Result()), out) if scale else Result()
-    steps.add(Convolution(steps.target, out, value, x, weights, np.zeros(channels, np.float32), Window(), Window()))
+    value = from_real(Result() * scale, out) if scale else Result()
+    steps.add(Convolution(out, value, x, Window(), Window(), weights, np.zeros(channels, np.float32)))
     steps.bind(output, out)

@@ -8,15 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnpydelegate.nnapi import Array, Shape
-from nnpydelegate_backends.jit.cpu.codegen.integer import round_to_integer
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import LARGEST_UNIT
-from nnpydelegate_backends.jit.cpu.kernels.ranges import Ranges
-from nnpydelegate_backends.jit.cpu.kernels.step import split_into_units
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, saturate
+from nnpydelegate_backends.jit.ir.steps import Convolution, Ranges
+from nnpydelegate_backends.jit.ir.units import LARGEST_UNIT, split_into_units
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.movement import borders
 from nnpydelegate_backends.jit.lower.quantization import limits, per_channel
 from nnpydelegate_backends.jit.lower.steps import Steps
@@ -27,22 +23,21 @@ NARROWEST_RANGE = 1e-35  # so that a scale and its inverse are both normal numbe
 _INVERSE_SCALE, _SCALE, _ZERO_POINT = range(3)
 
 
-def _measure(steps: Steps, x: View, symmetric: bool) -> View:
+def _measure(steps: Steps, x: View) -> View:
     """The quantization of each slice along the first axis. The floats among the results are stored as bits."""
     first = -128 if steps.target.signed_activations else 0
 
-    def quantization(lowest: Value, highest: Value) -> list[Value]:
-        width, count = (highest.maximum(-lowest), 127.0) if symmetric else (highest - lowest, 255.0)
-        inverse = count / width.maximum(NARROWEST_RANGE)
-        zero_point = round_to_integer(inverse.like(128) if symmetric else -lowest * inverse) + first
-        return [inverse.bits_as("i32"), (1.0 / inverse).bits_as("i32"), zero_point]
+    lowest, highest = ends = Result(0), Result(1)
+    inverse = 255.0 / (highest - lowest).maximum(NARROWEST_RANGE)
+    zero_point = (-lowest * inverse).apply("round_to_integer") + first
+    quantization = inverse.bits_as("i32"), (1.0 / inverse).bits_as("i32"), zero_point
 
     # A large slice is measured in pieces first, which can share a strip with their producer, and threads.
     shape, axes = split_into_units(x.shape[1:], SMALLEST_PIECE, LARGEST_UNIT)
     if math.prod(shape[:axes]) > 1:
         pieces = View.temporary(np.float32, (x.shape[0], *shape[:axes], 2))
-        x = steps.add(Ranges(steps.target, pieces, Result(), x.reshaped((x.shape[0], *shape)), lambda *ends: ends))
-    return steps.add(Ranges(steps.target, View.temporary(np.int32, (x.shape[0], 3)), Result(), x, quantization))
+        x = steps.add(Ranges(pieces, Result(), x.reshaped((x.shape[0], *shape)), ends))
+    return steps.add(Ranges(View.temporary(np.int32, (x.shape[0], 3)), Result(), x, quantization))
 
 
 def _for_each_element(quantization: View, which: int, shape: Shape) -> Expr:
@@ -56,11 +51,9 @@ def _quantize(steps: Steps, x: View, quantization: View, paddings: tuple[tuple[i
     for edge in edges:
         steps.assign(edge, saturate(_for_each_element(quantization, _ZERO_POINT, edge.shape), 0, *limits(out)))
 
-    def stored(value: Value, inverse_scale: Value, zero_point: Value) -> Value:
-        return round_to_integer(value * inverse_scale.bits_as("float")) + zero_point
-
-    operands = (_for_each_element(quantization, which, x.shape) for which in (_INVERSE_SCALE, _ZERO_POINT))
-    steps.assign(inside, saturate(apply(stored, Load(x), *operands), 0, *limits(out)))
+    inverse, zero_point = (_for_each_element(quantization, which, x.shape) for which in (_INVERSE_SCALE, _ZERO_POINT))
+    stored = (Load(x) * inverse.bits_as("float")).apply("round_to_integer") + zero_point
+    steps.assign(inside, saturate(stored, 0, *limits(out)))
     return out
 
 
@@ -70,9 +63,9 @@ class DynamicRange:
     scales: Array  # of the weights, per channel
 
     @staticmethod
-    def of(steps: Steps, x: View, symmetric: bool, scales: Array) -> DynamicRange:
+    def of(steps: Steps, x: View, scales: Array) -> DynamicRange:
         """`x` has one quantization for each image or row along its first axis."""
-        return DynamicRange(steps.shared(_measure, x, symmetric), scales)
+        return DynamicRange(steps.shared(_measure, x), scales)
 
     def channels(self, chosen: slice) -> DynamicRange:
         return replace(self, scales=self.scales[chosen])
@@ -85,12 +78,7 @@ class DynamicRange:
         x = steps.shared(_quantize, x, self.quantization, ((0, 0), down, across, (0, 0)))
         rows, columns = replace(rows, before=rows.before - down[0]), replace(columns, before=columns.before - across[0])
 
-        def real(total: Value, scale: Value, zero_point: Value, weight_sum: Value, *factor_and_bias: Value) -> Value:
-            return ((total - zero_point * weight_sum).to("float") * scale.bits_as("float")).multiply_add(
-                *factor_and_bias
-            )
-
-        of_input = (_for_each_element(self.quantization, which, out.shape) for which in (_SCALE, _ZERO_POINT))
-        of_weights = (per_channel(each, out) for each in (weights.sum((1, 2, 3), np.int32), self.scales, bias))
-        value = apply(real, Result(), *of_input, *of_weights)
-        return Convolution(steps.target, out, value, x, weights, np.zeros(len(weights), np.int32), rows, columns)
+        scale, zero_point = (_for_each_element(self.quantization, which, out.shape) for which in (_SCALE, _ZERO_POINT))
+        total = (Result() - zero_point * per_channel(weights.sum((1, 2, 3), np.int32), out)).to("float")
+        value = (total * scale.bits_as("float")).multiply_add(per_channel(self.scales, out), per_channel(bias, out))
+        return Convolution(out, value, x, rows, columns, weights, np.zeros(len(weights), np.int32))

@@ -4,9 +4,7 @@ Deep uint8 networks magnify a difference of one step, so only the same rounding 
 """
 
 from nnpydelegate.nnapi.quantization import quantize_multiplier
-from nnpydelegate_backends.jit.cpu.codegen.integer import multiply_high
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.ir.expr import Expr, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, saturate
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.quantization import Bounds, centred
 
@@ -14,21 +12,18 @@ HEADROOM = 20  # the bits that the terms of a sum gain before they are brought t
 LARGEST_RATIO = 256  # it already saturates every result but zero, and a larger one could overflow
 
 
-def _scaled(x: Value, ratio: float) -> Value:
+def _scaled(x: Expr, ratio: float) -> Expr:
     """Times a ratio, rounded twice: after the product, and after the shift with halves away from zero."""
     multiplier, shift = quantize_multiplier(ratio)
-    high = multiply_high(x << max(shift, 0), multiplier)
+    high = (x << shift if shift > 0 else x).apply("multiply_high", multiplier)
     return high if shift >= 0 else (high + (high >> 31) + (1 << (-shift - 1))) >> -shift
 
 
 def requantized(total: Expr, ratio: float, out: View, within: Bounds) -> Expr:
-    return saturate(apply(lambda value: _scaled(value, min(ratio, LARGEST_RATIO)), total), out.zero_point, *within)
+    return saturate(_scaled(total, min(ratio, LARGEST_RATIO)), out.zero_point, *within)
 
 
 def quantized_sum(out: View, a: View, b: View, sign: int, within: Bounds) -> Expr:
     common = 2 * max(a.scale, b.scale)
-
-    def total(x: Value, y: Value) -> Value:
-        return _scaled(x << HEADROOM, a.scale / common) + _scaled(y << HEADROOM, b.scale / common) * sign
-
-    return requantized(apply(total, centred(a), centred(b)), common / 2**HEADROOM / out.scale, out, within)
+    x, y = (_scaled(centred(each) << HEADROOM, each.scale / common) for each in (a, b))
+    return requantized(x + y * sign, common / 2**HEADROOM / out.scale, out, within)

@@ -2,8 +2,8 @@
 
 from nnpydelegate.nnapi import Operation, Shape
 from nnpydelegate.nnapi.params import Padding, Pair
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
 from nnpydelegate_backends.jit.ir.views import View, inverse
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.steps import Steps
 
 _CHANNELS_LAST = (0, 2, 3, 1)

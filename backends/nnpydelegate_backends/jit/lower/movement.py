@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.kernels.gather import Gather
-from nnpydelegate_backends.jit.ir.expr import Load, Result, apply
+from nnpydelegate_backends.jit.ir.expr import Load, Result
+from nnpydelegate_backends.jit.ir.steps import Gather
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.quantization import converted, reinterpreted, shift
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_MIRRORED_AXES = 3
 
@@ -49,7 +50,7 @@ def padded(steps: Steps, x: View, paddings: Sequence[tuple[int, int]], stored: f
 def gathered(steps: Steps, x: View, indexes: View) -> View:
     """With the shapes that `Gather` describes."""
     out = View.temporary(x.dtype, (*x.shape[:2], indexes.shape[1], x.shape[-1]), x.scale, x.zero_point)
-    return steps.add(Gather(steps.target, out, Result(), x, indexes))
+    return steps.add(Gather(out, Result(), x, indexes))
 
 
 @lowers(Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS)
@@ -165,8 +166,8 @@ def one_hot(steps: Steps, op: Operation) -> None:
     spread = indexes.restrided(out.shape, (*indexes.strides[:axis], 0, *indexes.strides[axis:]))
     classes = np.arange(op.params.depth, dtype=indexes.dtype).reshape(-1, *[1] * (len(out.shape) - axis - 1))
     on, off = (converted(steps.view(each).reshaped(()).broadcast(out.shape), out) for each in op.inputs[2:4])
-    matches = apply(lambda a, b: a.equals(b), Load(spread), Load(View.constant(classes).broadcast(out.shape)))
-    steps.bind(op.outputs[0], steps.assign(out, apply(lambda match, a, b: a.where(match, b), matches, on, off)))
+    matches = Load(spread).equals(Load(View.constant(classes).broadcast(out.shape)))
+    steps.bind(op.outputs[0], steps.assign(out, on.where(matches, off)))
 
 
 @lowers(Op.FILL)

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Operand, Operation
 from nnpydelegate.nnapi.quantization import scales_of
-from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.cpu.kernels.depthwise import Depthwise
-from nnpydelegate_backends.jit.cpu.kernels.step import divisors
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result
+from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise
+from nnpydelegate_backends.jit.ir.units import divisors
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.dynamic_range import MOST_PRODUCTS, DynamicRange
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
 from nnpydelegate_backends.jit.lower.quantization import activated, bounds, centred, per_channel, rounded
-from nnpydelegate_backends.jit.lower.steps import Steps, require
+from nnpydelegate_backends.jit.lower.steps import Steps
 
 # With so few pixels a layer waits for its weights, so 8-bit ones are better left narrow and widened on every use.
 MOST_PIXELS_FOR_NARROW_WEIGHTS = 4
@@ -34,7 +34,7 @@ def as_float(steps: Steps, x: View) -> View:
     """A quantized tensor's integers as floats, for the products that have no 8-bit kernel."""
     if x.dtype.kind == "f":
         return x
-    return steps.assign(View.temporary(np.float32, x.shape), apply(lambda value: value.to("float"), centred(x)))
+    return steps.assign(View.temporary(np.float32, x.shape), centred(x).to("float"))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Products:
             return self
         scales = np.broadcast_to(scales_of(stored), len(self.weights)).astype(np.float32)
         if mode and self.weights[0].size <= MOST_PRODUCTS:
-            return replace(self, weights=stored.value, dynamic=DynamicRange.of(steps, x, mode == "symmetric", scales))
+            return replace(self, weights=stored.value, dynamic=DynamicRange.of(steps, x, scales))
         if math.prod(self.output.shape) > MOST_PIXELS_FOR_NARROW_WEIGHTS * len(scales) or scales.min() <= 1e-12:
             return self
         return replace(self, weights=stored.value, bias=self.bias / scales, scales=scales)
@@ -91,7 +91,7 @@ class Products:
         if self.fixed_point_scale:
             return requantized(total, self.fixed_point_scale, out, bounds(out, self.output, self.activation))
         if self.scales is not None:
-            total = apply(lambda value, scale: value.to("float") * scale, total, per_channel(self.scales, out))
+            total = total.to("float") * per_channel(self.scales, out)
         if self.scales is None or not out.scale:
             return activated(total, out, self.output, self.activation)
         may_be_huge = out.dtype.itemsize > 1 or self.scales.max() >= 1
@@ -110,7 +110,7 @@ class Products:
             return
         if x.dtype.kind == "f":
             value = self.finished(Result(), out)
-            steps.add(Convolution(steps.target, out, value, x, self.weights, self.bias, rows, columns))
+            steps.add(Convolution(out, value, x, rows, columns, self.weights, self.bias))
             return
         # The dot product takes signed bytes. Weights that are too wide without their zero point are taken about
         # another centre, and the difference times the sum of the inputs is added back.
@@ -120,14 +120,14 @@ class Products:
         if centre != self.zero_point:
             sums = View.temporary(np.int32, (*out.shape[:-1], 1))
             difference = np.full((1, *self.weights.shape[1:]), self.zero_point - centre, np.int8)
-            steps.add(Convolution(steps.target, sums, Result(), x, difference, np.zeros(1, np.int32), rows, columns))
-            total = apply(lambda value, excess: value - excess, total, Load(sums.broadcast(out.shape)))
+            steps.add(Convolution(sums, Result(), x, rows, columns, difference, np.zeros(1, np.int32)))
+            total -= Load(sums.broadcast(out.shape))
         weights = (self.weights.astype(np.int16) - centre).astype(np.int8) if centre else self.weights.view(np.int8)
         value = self.finished(total, out)
-        steps.add(Convolution(steps.target, out, value, x, weights, self._integer_bias(x), rows, columns))
+        steps.add(Convolution(out, value, x, rows, columns, weights, self._integer_bias(x)))
 
     def convolve_depthwise(self, steps: Steps, x: View, out: View, rows: Window, columns: Window) -> None:
         weights, bias = self.weights[..., 0].transpose(1, 2, 0), self.bias
         if x.dtype.kind != "f":
             weights, bias = weights.astype(np.int16) - self.zero_point, self._integer_bias(x)
-        steps.add(Depthwise(steps.target, out, self.finished(Result(), out), x, rows, columns, weights, bias))
+        steps.add(Depthwise(out, self.finished(Result(), out), x, rows, columns, weights, bias))

@@ -10,10 +10,7 @@ import numpy as np
 
 from nnpydelegate.nnapi import Activation, Array, Operand
 from nnpydelegate.nnapi.quantization import activation_range
-from nnpydelegate_backends.jit.cpu.codegen.elementary import clip_to_finite
-from nnpydelegate_backends.jit.cpu.codegen.integer import round_to_integer
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, saturate
 from nnpydelegate_backends.jit.ir.views import View
 
 Bounds = tuple[int, int]
@@ -40,34 +37,31 @@ def per_channel(values: Array, like: View) -> Expr:
 
 def centred(view: View) -> Expr:
     """A quantized view's integers, without their zero point."""
-    return apply(lambda x: x - view.zero_point, Load(view)) if view.zero_point else Load(view)
+    return Load(view) - view.zero_point if view.zero_point else Load(view)
 
 
 def real(view: View) -> Expr:
-    return apply(lambda x: x.to("float") * view.scale, centred(view)) if view.scale else Load(view)
+    return centred(view).to("float") * view.scale if view.scale else Load(view)
 
 
 def rounded(steps: Expr, out: View, within: Bounds | None = None, may_be_huge: bool = True) -> Expr:
     """Store a float that counts `out`'s quantization steps."""
-
-    def to_integer(x: Value) -> Value:
-        return round_to_integer(x.clip(-(2.0**20), 2.0**20) if may_be_huge else x)
-
-    return saturate(apply(to_integer, steps), out.zero_point, *(within or limits(out)))
+    bounded = steps.clip(-(2.0**20), 2.0**20) if may_be_huge else steps
+    return saturate(bounded.apply("round_to_integer"), out.zero_point, *(within or limits(out)))
 
 
 def from_real(value: Expr, out: View, within: Bounds | None = None) -> Expr:
     if not out.scale:
         return value
     inverse = float(np.float32(1) / np.float32(out.scale))
-    return rounded(apply(lambda x: x * inverse, value), out, within)
+    return rounded(value * inverse, out, within)
 
 
 def activated(value: Expr, out: View, operand: Operand, activation: Activation) -> Expr:
     """Store a real value under a fused activation."""
     if out.scale:
         return from_real(value, out, bounds(out, operand, activation))
-    return apply(lambda x: clip_to_finite(x, *activation.bounds), value)
+    return value.clip(*activation.bounds)
 
 
 def converted(source: View, destination: View, within: Bounds | None = None) -> Expr:
@@ -76,7 +70,7 @@ def converted(source: View, destination: View, within: Bounds | None = None) -> 
         return from_real(real(source), destination, within)
     if source.scale != destination.scale:
         ratio = source.scale / destination.scale
-        return rounded(apply(lambda x: x.to("float") * ratio, centred(source)), destination, within, ratio > 1000)
+        return rounded(centred(source).to("float") * ratio, destination, within, ratio > 1000)
     if (source.dtype, source.zero_point, within) == (destination.dtype, destination.zero_point, None):
         return Load(source)
     return saturate(Load(source), destination.zero_point - source.zero_point, *(within or limits(destination)))

@@ -4,28 +4,31 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Op, Operation
 from nnpydelegate.nnapi.params import CellActivation, LstmCell
-from nnpydelegate_backends.jit.cpu.codegen import elementary
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result
+from nnpydelegate_backends.jit.ir.steps import Convolution
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.products import unit_width
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_TIMES = 256
 INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE = range(4)
 
 
-def _activation(kind: CellActivation) -> Callable[[Value], Value]:
-    curves = {CellActivation.TANH: elementary.tanh, CellActivation.SIGMOID: elementary.logistic}
-    return curves.get(kind) or (lambda x: x.clip(*Activation(kind).bounds))
+def _activation(kind: CellActivation) -> Callable[[Expr], Expr]:
+    curve = {CellActivation.TANH: "tanh", CellActivation.SIGMOID: "logistic"}.get(kind)
+    return lambda x: x.apply(curve) if curve else x.clip(*Activation(kind).bounds)
+
+
+def _logistic(x: Expr) -> Expr:
+    return x.apply("logistic")
 
 
 def _clipped(x: Expr, limit: float) -> Expr:
-    return apply(lambda value: value.clip(-limit, limit), x) if limit else x
+    return x.clip(-limit, limit) if limit else x
 
 
 def _dense(steps: Steps, x: View, weights: Array, bias: Array | None = None) -> View:
@@ -34,7 +37,7 @@ def _dense(steps: Steps, x: View, weights: Array, bias: Array | None = None) -> 
     width = unit_width(x.size // depth, 1)
     out = View.temporary(np.float32, (1, x.size // depth // width, width, units))
     rows, bias = steps.for_kernel(x, (*out.shape[:3], depth)), np.zeros(units, np.float32) if bias is None else bias
-    steps.add(Convolution(steps.target, out, Result(), rows, weights[:, None, None], bias, Window(), Window()))
+    steps.add(Convolution(out, Result(), rows, Window(), Window(), weights[:, None, None], bias))
     return out.reshaped((*x.shape[:-1], units))
 
 
@@ -70,22 +73,20 @@ class _Cell:
         state_share, activate = _dense(steps, self.hidden, self.recurrent_weights), _activation(params.activation)
         shape = self.memory.shape
 
-        def gate(index: int, function: Callable[[Value], Value] = elementary.logistic) -> Expr:
+        def gate(index: int, function: Callable[[Expr], Expr] = _logistic) -> Expr:
             start = self.gates.index(index) * shape[1]
-            total = apply(
-                Value.__add__, *(Load(each.sliced(1, start, shape[1])) for each in (input_share, state_share))
-            )
+            total = Load(input_share.sliced(1, start, shape[1])) + Load(state_share.sliced(1, start, shape[1]))
             if cell.peepholes[index]:
                 peephole = View.constant(self._constant(cell.peepholes[index])).broadcast(shape)
-                total = apply(Value.multiply_add, Load(self.memory), Load(peephole), total)
-            return apply(function, total)
+                total = Load(self.memory).multiply_add(Load(peephole), total)
+            return function(total)
 
         forget = gate(FORGET_GATE)
-        admit = gate(INPUT_GATE) if INPUT_GATE in self.gates else apply(lambda kept: 1.0 - kept, forget)
-        added = apply(Value.__mul__, admit, gate(CELL_GATE, activate))
-        memory = _clipped(apply(Value.multiply_add, forget, Load(self.memory), added), params.cell_clip)
+        admit = gate(INPUT_GATE) if INPUT_GATE in self.gates else 1.0 - forget
+        added = admit * gate(CELL_GATE, activate)
+        memory = _clipped(forget.multiply_add(Load(self.memory), added), params.cell_clip)
         self.memory = steps.assign(View.temporary(np.float32, shape), memory)
-        output = apply(Value.__mul__, gate(OUTPUT_GATE), apply(activate, Load(self.memory)))
+        output = gate(OUTPUT_GATE) * activate(Load(self.memory))
         self.hidden = steps.assign(View.temporary(np.float32, shape), output)
         if cell.projection_weights:
             bias = self._constant(cell.projection_bias) if cell.projection_bias else None

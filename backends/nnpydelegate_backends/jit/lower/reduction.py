@@ -5,31 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.codegen import elementary
-from nnpydelegate_backends.jit.cpu.codegen.pointer import element_type
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.kernels.normalization import L2Normalization, Softmax
-from nnpydelegate_backends.jit.cpu.kernels.reduction import ArgExtreme, Fold, Reduction
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, computed_as, saturate
+from nnpydelegate_backends.jit.ir.steps import ArgExtreme, Fold, L2Normalization, Reduction, RowSoftmax
 from nnpydelegate_backends.jit.ir.views import View, inverse
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last
 from nnpydelegate_backends.jit.lower.movement import padded
 from nnpydelegate_backends.jit.lower.quantization import from_real, limits, real, rounded
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 
 def fold_of(name: str, x: View) -> Fold:
     if x.dtype.kind == "b":
-        return Fold(Value.__and__, "i32", 1) if name == "REDUCE_ALL" else Fold(Value.__or__, "i32", 0)
-    element = element_type(x.dtype) if x.dtype.itemsize >= 4 else "i32"
-    lowest, highest = (-elementary.LARGEST, elementary.LARGEST) if x.dtype.kind == "f" else limits(x)
+        return Fold("and", "i32", 1) if name == "REDUCE_ALL" else Fold("or", "i32", 0)
+    element = computed_as(x.dtype)
+    lowest, highest = (-math.inf, math.inf) if x.dtype.kind == "f" else limits(x)
     return {
-        "MEAN": Fold(Value.__add__, element, 0),
-        "REDUCE_SUM": Fold(Value.__add__, element, 0),
-        "REDUCE_PROD": Fold(Value.__mul__, element, 1),
-        "REDUCE_MAX": Fold(Value.maximum, element, lowest),
-        "REDUCE_MIN": Fold(Value.minimum, element, highest),
+        "MEAN": Fold("add", element, 0),
+        "REDUCE_SUM": Fold("add", element, 0),
+        "REDUCE_PROD": Fold("multiply", element, 1),
+        "REDUCE_MAX": Fold("maximum", element, lowest),
+        "REDUCE_MIN": Fold("minimum", element, highest),
     }[name]
 
 
@@ -53,10 +50,10 @@ def reduction(steps: Steps, op: Operation) -> None:
         require(op.type is not Op.REDUCE_PROD, "there is no quantized product")
         require(count * 256**x.dtype.itemsize < 2**31, "its sum might overflow")
         scale = float(np.float32(x.scale) / np.float32(out.scale) * np.float32(1 / divisor))
-        value = rounded(apply(lambda total: (total - count * x.zero_point).to("float") * scale, value), out)
+        value = rounded((value - count * x.zero_point).to("float") * scale, out)
     elif divisor > 1:
-        value = apply(lambda total: total / divisor, value)
-    steps.bind(op.outputs[0], steps.add(Reduction(steps.target, out, value, Load(x), fold_of(op.type.name, x))))
+        value /= divisor
+    steps.bind(op.outputs[0], steps.add(Reduction(out, value, Load(x), fold_of(op.type.name, x))))
 
 
 @lowers(Op.ARGMAX, Op.ARGMIN)
@@ -64,10 +61,9 @@ def arg_extreme(steps: Steps, op: Operation) -> None:
     x, kept = _reduced_last(steps.view(op.inputs[0]), [op.params.axis])
     require(x.dtype.kind != "b", "its input is boolean")
     fold = fold_of("REDUCE_MAX" if op.type is Op.ARGMAX else "REDUCE_MIN", x)
-    fold = fold._replace(identity=math.copysign(math.inf, fold.identity)) if x.dtype.kind == "f" else fold
     out = steps.storage(op.outputs[0], kept)
-    value = apply(lambda position: position.to(element_type(out.dtype)), Result())
-    steps.bind(op.outputs[0], steps.add(ArgExtreme(steps.target, out, value, Load(x), fold)))
+    value = Result().to(computed_as(out.dtype))
+    steps.bind(op.outputs[0], steps.add(ArgExtreme(out, value, Load(x), fold)))
 
 
 @lowers(Op.SOFTMAX, Op.LOG_SOFTMAX, Op.L2_NORMALIZATION)
@@ -79,10 +75,10 @@ def normalization(steps: Steps, op: Operation) -> None:
     out = steps.storage(op.outputs[0], x.shape)
     value = from_real(Result(), out)
     if op.type is Op.L2_NORMALIZATION:
-        steps.add(L2Normalization(steps.target, out, value, real(x)))
+        steps.add(L2Normalization(out, value, real(x)))
     else:
         require(op.params.beta > 0, "its beta is not above 0")
-        steps.add(Softmax(steps.target, out, value, real(x), op.params.beta, op.type is Op.LOG_SOFTMAX))
+        steps.add(RowSoftmax(out, value, real(x), op.params.beta, op.type is Op.LOG_SOFTMAX))
     steps.bind(op.outputs[0], out.transposed(inverse(order)))
 
 
@@ -94,11 +90,9 @@ def local_response(steps: Steps, op: Operation) -> None:
     wide = padded(steps, x, [(radius, radius) if axis == params.axis else (0, 0) for axis in range(len(x.shape))], 0)
     neighbours = wide.restrided((*x.shape, 2 * radius + 1), (*wide.strides, wide.strides[params.axis]))
 
-    def scaled(total: Value, centre: Value) -> Value:
-        return centre * elementary.exp(elementary.log(total.multiply_add(params.alpha, params.bias)) * -params.beta)
-
-    out, squares = steps.storage(op.outputs[0]), apply(lambda value: value * value, Load(neighbours))
-    step = Reduction(steps.target, out, apply(scaled, Result(), Load(x)), squares, fold_of("REDUCE_SUM", x))
+    factor = (Result().multiply_add(params.alpha, params.bias).apply("log") * -params.beta).apply("exp")
+    out, squares = steps.storage(op.outputs[0]), Load(neighbours) * Load(neighbours)
+    step = Reduction(out, Load(x) * factor, squares, fold_of("REDUCE_SUM", x))
     steps.bind(op.outputs[0], steps.add(step))
 
 
@@ -109,18 +103,13 @@ def instance_normalization(steps: Steps, op: Operation) -> None:
 
     def mean(source: Expr) -> View:
         out = View.temporary(np.float32, (images, channels))
-        value = apply(lambda total: total / (height * width), Result())
-        steps.add(Reduction(steps.target, out, value, source, fold_of("MEAN", x)))
+        value = Result() / (height * width)
+        steps.add(Reduction(out, value, source, fold_of("MEAN", x)))
         return out.reshaped((images, 1, 1, channels)).broadcast(x.shape)
 
     order = (0, 3, 1, 2)
     centre = mean(Load(x.transposed(order)))
-    variance = mean(apply(lambda a, b: (a - b) * (a - b), Load(x.transposed(order)), Load(centre.transposed(order))))
-
-    def normalized(value: Value, centre: Value, variance: Value) -> Value:
-        deviation = (variance + params.epsilon).intrinsic("sqrt")
-        standard: Value = (value - centre) / deviation
-        return standard.multiply_add(params.gamma, params.beta)
-
-    out = steps.storage(op.outputs[0], x.shape)
-    bind_image(steps, op, steps.assign(out, apply(normalized, Load(x), Load(centre), Load(variance))))
+    difference = Load(x.transposed(order)) - Load(centre.transposed(order))
+    deviation = (Load(mean(difference * difference)) + params.epsilon).apply("sqrt")
+    value = ((Load(x) - Load(centre)) / deviation).multiply_add(params.gamma, params.beta)
+    bind_image(steps, op, steps.assign(steps.storage(op.outputs[0], x.shape), value))

@@ -4,21 +4,20 @@ import math
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Array, Op, Operation
 from nnpydelegate.nnapi.params import Resize
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.kernels.pool import Pool
-from nnpydelegate_backends.jit.cpu.kernels.reduction import Reduction
-from nnpydelegate_backends.jit.cpu.kernels.resize import FRACTION_BITS, Bilinear, Samples
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
+from nnpydelegate.nnapi.positions import bilinear_positions, nearest_positions
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, saturate
+from nnpydelegate_backends.jit.ir.steps import FRACTION_BITS, Bilinear, Pool, Reduction, Samples
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import gathered, moved_input, padded
 from nnpydelegate_backends.jit.lower.products import as_float
 from nnpydelegate_backends.jit.lower.quantization import activated, bounds, limits, rounded, shift
 from nnpydelegate_backends.jit.lower.reduction import fold_of
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_UNROLLED_POOL = 25
 MOST_POOL_OVERHANG = 256  # of a window beyond twice its input, since the padding is written out
@@ -37,21 +36,18 @@ def _average(op: Operation, x: View, out: View, counts: list[Array]) -> Expr:
     (output,), activation = op.outputs, op.params.activation
     down, across = (each[:1] if each.min() == each.max() else each for each in counts)
     down, across = down[:, None, None], across[:, None]
-    count = apply(lambda a, b: a * b, *(Load(View.constant(each).broadcast(out.shape)) for each in (down, across)))
+    count = Load(View.constant(down).broadcast(out.shape)) * Load(View.constant(across).broadcast(out.shape))
     if not out.scale:
-        mean = apply(lambda total, n: total / n.to("float"), Result(), count)
+        mean = Result() / count.to("float")
         if op.type is Op.L2_POOL_2D:
-            mean = apply(lambda value: value.intrinsic("sqrt"), mean)
+            mean = mean.apply("sqrt")
         return activated(mean, out, output, activation)
     require(int(down.max()) * int(across.max()) * limits(x)[1] < 2**24, "its window is too large for exact sums")
 
-    def divide(total: Value, n: Value) -> Value:
-        """Halves go away from zero, as the model's own type counts."""
-        own = total - n * shift(x, op.inputs[0])
-        size = ((abs(own) + (n >> 1)).to("float") / n.to("float")).to("i32")
-        return (-size).where(own < 0, size)
-
-    return saturate(apply(divide, Result(), count), shift(out, output), *bounds(out, output, activation))
+    # Halves go away from zero, as the model's own type counts.
+    own = Result() - count * shift(x, op.inputs[0])
+    size = ((abs(own) + (count >> 1)).to("float") / count.to("float")).to("i32")
+    return saturate((-size).where(own < 0, size), shift(out, output), *bounds(out, output, activation))
 
 
 @lowers(Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.L2_POOL_2D)
@@ -61,7 +57,7 @@ def pool(steps: Steps, op: Operation) -> None:
     rows, columns = windows(params.window, params.strides, (1, 1), params.padding)
     counts = [_counts(rows, out.shape[1], x.shape[1]), _counts(columns, out.shape[2], x.shape[2])]
     if op.type is Op.L2_POOL_2D:
-        x = steps.assign(View.temporary(x.dtype, x.shape), apply(lambda value: value * value, Load(x)))
+        x = steps.assign(View.temporary(x.dtype, x.shape), Load(x) * Load(x))
     if not takes_maximum:
         value = _average(op, x, out, counts)
     elif out.scale:
@@ -69,32 +65,19 @@ def pool(steps: Steps, op: Operation) -> None:
     else:
         value = activated(Result(), out, output, params.activation)
     if rows.size * columns.size <= MOST_UNROLLED_POOL and out.shape[1:3] != (1, 1):
-        steps.add(Pool(steps.target, out, value, x, rows, columns, takes_maximum))
+        steps.add(Pool(out, value, x, rows, columns, takes_maximum))
     else:
         fold = fold_of("REDUCE_MAX" if takes_maximum else "REDUCE_SUM", x)
         paddings = rows.padding(x.shape[1], out.shape[1]), columns.padding(x.shape[2], out.shape[2])
         x = padded(steps, x, [(0, 0), *paddings, (0, 0)], fold.identity)
         image, row, column, channel = x.strides
         strides = (image, row * rows.stride, column * columns.stride, channel, row, column)
-        steps.add(Reduction(steps.target, out, value, Load(x.restrided((*out.shape, *params.window), strides)), fold))
+        steps.add(Reduction(out, value, Load(x.restrided((*out.shape, *params.window), strides)), fold))
     bind_image(steps, op, out)
 
 
-def _step(params: Resize, inputs: int, outputs: int) -> np.float32:
-    corners = params.align_corners and outputs > 1
-    return np.float32(inputs - corners) / np.float32(outputs - corners)
-
-
 def _bilinear_samples(params: Resize, inputs: int, outputs: int, fixed_point: bool) -> Samples:
-    """TFLite finds the positions in float32, but for signed integers with ten fractional bits."""
-    if fixed_point:
-        corners = params.align_corners and outputs > 1
-        step = (1024 * (inputs - corners) + (outputs - corners) // 2) // (outputs - corners)
-        first = step // 2 - 512 if params.half_pixel_centers else 0
-        position = ((first + np.arange(outputs) * step) / 1024).astype(np.float32)
-    else:
-        half = np.float32(0.5 * params.half_pixel_centers)
-        position = (np.arange(outputs, dtype=np.float32) + half) * _step(params, inputs, outputs) - half
+    position = bilinear_positions(params, inputs, outputs, fixed_point)
     low, high = (np.clip(each(position), 0, inputs - 1) for each in (np.floor, np.ceil))
     return Samples(low.astype(np.int64), high.astype(np.int64), position - low)
 
@@ -108,19 +91,12 @@ def resize_bilinear(steps: Steps, op: Operation) -> None:
     value: Expr = Result()
     if x.dtype.itemsize == 1:
         bits = 2 * FRACTION_BITS
-        nearest = apply(lambda total: (total + 2 ** (bits - 1)) >> bits, value)
+        nearest = (value + 2 ** (bits - 1)) >> bits
         value = saturate(nearest, out.zero_point - x.zero_point, *limits(out))
         rows, columns = (each._replace(fraction=each.fraction.clip(0, 1)) for each in (rows, columns))
     elif x.scale:
         x, value = as_float(steps, x), rounded(value, out)
-    bind_image(steps, op, steps.add(Bilinear(steps.target, out, value, x, rows, columns)))
-
-
-def _nearest_samples(params: Resize, inputs: int, outputs: int) -> Array:
-    half = np.float32(0.5 * params.half_pixel_centers)
-    position = (np.arange(outputs, dtype=np.float32) + half) * _step(params, inputs, outputs)
-    nearest: Array = np.floor(position.astype(np.float64) + 0.5 * params.align_corners).astype(np.int32)
-    return nearest.clip(max=inputs - 1)
+    bind_image(steps, op, steps.add(Bilinear(out, value, x, rows, columns)))
 
 
 @lowers(Op.RESIZE_NEAREST_NEIGHBOR)
@@ -128,7 +104,7 @@ def resize_nearest(steps: Steps, op: Operation) -> None:
     params, x, shape = op.params, channels_last(op, moved_input(steps, op)), output_shape(op)
     for axis in (2, 1):
         inputs, outputs = x.shape[axis], shape[axis]
-        nearest = _nearest_samples(params, inputs, outputs)
+        nearest = nearest_positions(params, inputs, outputs)
         lines = steps.reshaped(x, (1, math.prod(x.shape[:axis]), inputs, math.prod(x.shape[axis + 1 :])))
         result = gathered(steps, lines, View.constant(nearest.reshape(1, -1, 1)))
         x = result.reshaped((*x.shape[:axis], outputs, *x.shape[axis + 1 :]))

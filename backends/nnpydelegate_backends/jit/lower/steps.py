@@ -9,31 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.backend import Unsupported
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Extension, Op, Operand, OperandType, Operation, Shape
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Expr, Load
+from nnpydelegate_backends.jit.ir.steps import Elementwise, Step
 from nnpydelegate_backends.jit.ir.views import Buffer, View, inverse
 from nnpydelegate_backends.jit.lower.quantization import converted
 from nnpydelegate_backends.jit.target import Target
 
-Lowering = Callable[["Steps", Operation], None]
-_LOWERINGS: dict[Op | Extension, Lowering] = {}
+Lowerer = Callable[["Steps", Operation], None]
+_LOWERINGS: dict[Op | Extension, Lowerer] = {}
 
 
-def lowers(*types: Op) -> Callable[[Lowering], Lowering]:
-    def register(function: Lowering) -> Lowering:
+def lowers(*types: Op) -> Callable[[Lowerer], Lowerer]:
+    def register(function: Lowerer) -> Lowerer:
         _LOWERINGS.update(dict.fromkeys(types, function))
         return function
 
     return register
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise Unsupported(message)
 
 
 class Steps:
@@ -44,14 +38,16 @@ class Steps:
         self._views: dict[Operand, View] = {}
         self._shared: dict[tuple[Hashable, ...], View] = {}
         self._arguments = 0
+        self._operations: tuple[int, ...] = ()  # what is being lowered
         for operand in inputs:
             self._views[operand] = self._argument(operand)
 
-    def lower(self, op: Operation) -> None:
+    def lower(self, op: Operation, position: int = 0) -> None:
+        self._operations = (position,)
         require(op.type in _LOWERINGS, f"there is no kernel for {op.type.name}")
         for operand in (*op.inputs, *op.outputs):
             require(operand.type is not OperandType.TENSOR_FLOAT16, "there are no float16 kernels")
-            require(operand.omitted or operand.value is not None or 0 not in operand.shape, "a tensor is empty")
+            require(operand.omitted or operand.is_constant or 0 not in operand.shape, "a tensor is empty")
         _LOWERINGS[op.type](self, op)
 
     def finish(self, outputs: Sequence[Operand]) -> list[Step]:
@@ -96,6 +92,7 @@ class Steps:
         return View.temporary(dtype, shape, scale, zero_point)
 
     def add(self, step: Step) -> View:
+        step.operations = self._operations
         self.steps.append(step)
         return step.out
 
@@ -107,7 +104,7 @@ class Steps:
         return self._shared[key]
 
     def assign(self, out: View, value: Expr) -> View:
-        self.add(Elementwise.in_memory_order(self.target, out, value))
+        self.add(Elementwise(out, value).in_memory_order())
         return out
 
     def compute(self, output: Operand, inputs: Sequence[Operand], formula: Callable[..., Expr]) -> None:
@@ -152,7 +149,7 @@ class Steps:
         """Assign as soon as the inputs exist, so as not to interrupt a chain of steps that could run in strips."""
         needed = {view.buffer for view in expr.views(value)}
         ready = max((i + 1 for i, step in enumerate(self.steps) if step.out.buffer in needed), default=0)
-        self.steps.insert(ready, Elementwise.in_memory_order(self.target, out, value))
+        self.steps.insert(ready, Elementwise(out, value, operations=self._operations).in_memory_order())
         return out
 
 

@@ -6,43 +6,43 @@ from typing import Any
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Op, Operation
-from nnpydelegate_backends.jit.cpu.codegen import elementary
-from nnpydelegate_backends.jit.cpu.codegen.pointer import element_type
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, apply, saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, computed_as, saturate
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
 from nnpydelegate_backends.jit.lower.movement import gathered
 from nnpydelegate_backends.jit.lower.quantization import bounds, centred, converted, from_real, limits, real, shift
-from nnpydelegate_backends.jit.lower.steps import Steps, lowers, require
+from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 
-def _gelu(x: Value, approximate: bool) -> Value:
+def _gelu(x: Expr, approximate: bool) -> Expr:
     if not approximate:
-        return x * elementary.normal_cdf(x)
+        return x * x.apply("normal_cdf")
     twice = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is logistic(2u)
-    return x * elementary.logistic(x * (x * x).multiply_add(0.044715 * twice, twice))
+    return x * (x * (x * x).multiply_add(0.044715 * twice, twice)).apply("logistic")
 
 
-_FUNCTIONS: dict[str, Callable[[Value, Any], Value]] = {
+_FUNCTIONS: dict[str, Callable[[Expr, Any], Expr]] = {
     "ABS": lambda x, _: abs(x),
-    "CEIL": lambda x, _: x.intrinsic("ceil"),
-    "ELU": lambda x, params: ((elementary.exp_of_negative(x) - 1.0) * params.alpha).where(x < 0.0, x),
-    "EXP": lambda x, _: elementary.exp(x),
-    "FLOOR": lambda x, _: x.intrinsic("floor"),
+    "CEIL": lambda x, _: x.apply("ceil"),
+    "COS": lambda x, _: x.apply("cos"),
+    "ELU": lambda x, params: ((x.apply("exp_of_negative") - 1.0) * params.alpha).where(x < 0.0, x),
+    "EXP": lambda x, _: x.apply("exp"),
+    "FLOOR": lambda x, _: x.apply("floor"),
     "GELU": lambda x, params: _gelu(x, params.approximate),
     "HARD_SWISH": lambda x, _: x * x.multiply_add(1 / 6, 0.5).clip(0.0, 1.0),
     "LEAKY_RELU": lambda x, params: x.where(x > 0.0, x * params.alpha),
-    "LOG": lambda x, _: elementary.log(x),
+    "LOG": lambda x, _: x.apply("log"),
     "LOGICAL_NOT": lambda x, _: x ^ 1,
-    "LOGISTIC": lambda x, _: elementary.logistic(x),
+    "LOGISTIC": lambda x, _: x.apply("logistic"),
     "NEG": lambda x, _: -x,
     "RELU_0_TO_1": lambda x, _: x.clip(0.0, 1.0),
-    "ROUND": lambda x, _: x.intrinsic("roundeven"),
-    "RSQRT": lambda x, _: 1.0 / x.intrinsic("sqrt"),
-    "SQRT": lambda x, _: x.intrinsic("sqrt"),
-    "TANH": lambda x, _: elementary.tanh(x),
+    "ROUND": lambda x, _: x.apply("roundeven"),
+    "RSQRT": lambda x, _: 1.0 / x.apply("sqrt"),
+    "SIN": lambda x, _: x.apply("sin"),
+    "SQRT": lambda x, _: x.apply("sqrt"),
+    "TANH": lambda x, _: x.apply("tanh"),
 }
 _CLAMPS = {"RELU": Activation.RELU, "RELU1": Activation.RELU1, "RELU6": Activation.RELU6}
 
@@ -55,7 +55,7 @@ def function(steps: Steps, op: Operation) -> None:
         require(not is_table, "TFLite defines the 16-bit form by a coarse table")
         if op.type is Op.RSQRT:
             return _quantized_rsqrt(steps, op)
-    steps.compute(op.outputs[0], [x], lambda out, x: from_real(apply(lambda v: formula(v, op.params), real(x)), out))
+    steps.compute(op.outputs[0], [x], lambda out, x: from_real(formula(real(x), op.params), out))
 
 
 def _quantized_rsqrt(steps: Steps, op: Operation) -> None:
@@ -63,7 +63,7 @@ def _quantized_rsqrt(steps: Steps, op: Operation) -> None:
     x = steps.view(op.inputs[0])
     inputs = View.constant(np.arange(limits(x)[1] - x.zero_point + 1, dtype=np.float32) * np.float32(x.scale))
     table = steps.storage(op.outputs[0], inputs.shape)
-    steps.assign_early(table, from_real(apply(lambda value: _FUNCTIONS["RSQRT"](value, None), Load(inputs)), table))
+    steps.assign_early(table, from_real(_FUNCTIONS["RSQRT"](Load(inputs), None), table))
     indexes = steps.assign(View.temporary(np.int32, x.shape), centred(x)).reshaped((1, x.size, 1))
     steps.bind(op.outputs[0], gathered(steps, table.reshaped((1, 1, table.size, 1)), indexes))
 
@@ -75,7 +75,7 @@ def clamp(steps: Steps, op: Operation) -> None:
     def formula(out: View, x: View) -> Expr:
         if out.scale:
             return converted(x, out, bounds(out, op.outputs[0], activation))
-        return apply(lambda value: value.clip(*activation.bounds), Load(x))
+        return Load(x).clip(*activation.bounds)
 
     steps.compute(op.outputs[0], op.inputs, formula)
 
@@ -98,16 +98,16 @@ def cast(steps: Steps, op: Operation) -> None:
     narrows = source.dtype.kind in "iu" and output.dtype.kind in "iu" and not np.can_cast(source.dtype, output.dtype)
     require(not narrows or output.dtype == np.int32, "NNAPI saturates a narrowing cast, and TFLite wraps it")
 
-    def change(x: Value) -> Value:
+    def change(x: Expr) -> Expr:
         if output.dtype.kind == "b":
             return x.differs(0).to("i32")
-        result = x.to(element_type(output.dtype) if output.dtype.itemsize >= 4 else "i32")
-        if x.is_float and not result.is_float:
+        result = x.to(computed_as(output.dtype))
+        if source.dtype.kind == "f" and output.dtype.kind != "f":
             return result.where(x.equals(x), np.iinfo(output.dtype).max)
         return result
 
     def formula(out: View, x: View) -> Expr:
-        value = apply(lambda stored: change(stored - shift(x, source) if x.scale else stored), Load(x))
+        value = change(Load(x) - shift(x, source) if x.scale else Load(x))
         return saturate(value, shift(out, output), *limits(out)) if out.scale else value
 
     steps.compute(output, [source], formula)

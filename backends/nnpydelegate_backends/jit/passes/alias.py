@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.cpu.kernels.resize import Bilinear
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
 from nnpydelegate_backends.jit.ir.expr import Load
+from nnpydelegate_backends.jit.ir.steps import Bilinear, Elementwise, Step
 from nnpydelegate_backends.jit.ir.views import Buffer, View
 
 

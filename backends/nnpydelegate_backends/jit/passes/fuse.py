@@ -7,16 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.cpu.kernels.lookup import Lookup
-from nnpydelegate_backends.jit.cpu.kernels.ranges import Ranges
-from nnpydelegate_backends.jit.cpu.kernels.reduction import Sourced
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
 from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.steps import Closed, Elementwise, Sourced, Step
 from nnpydelegate_backends.jit.ir.views import Buffer, View, inverse
 
-MOST_NODES = 48
-MOST_NODES_IN_A_KERNEL = 24  # its code is repeated for every vector of a tile
+MOST_COST = 160
+MOST_COST_IN_A_KERNEL = 64  # its code is repeated for every vector of a tile
 
 Rule = Callable[[Step, View, Step], Step | None]
 
@@ -48,9 +44,9 @@ def _absorb_producers(steps: Sequence[Step], rule: Rule) -> list[Step]:
                 continue
             (source,) = writers[buffer]
             if _is_whole(live[source].out) and (fused := rule(live[source], view, live[position])):
+                live[position] = fused.also_for(live[source], live[position])
                 for each in live.pop(source).inputs():
                     readers[each.buffer] = readers[each.buffer] - {source} | {position}
-                live[position] = fused
                 return True
         return False
 
@@ -92,24 +88,24 @@ def _inline(producer: Step, link: View, consumer: Step) -> Step | None:
         return None
     reader = consumer.source if isinstance(consumer, Sourced) else consumer.value
     views = expr.views(producer.value)
-    if link not in expr.views(reader) or len(expr.nodes(reader)) + len(expr.nodes(producer.value)) > MOST_NODES:
+    if link not in expr.views(reader) or expr.cost(reader) + expr.cost(producer.value) > MOST_COST:
         return None
     if isinstance(consumer, Elementwise) and not link.has_dense_channels and len(views) > 1:
         return None  # several transposed loads are slower than one
-    if isinstance(consumer, Sourced) and link.dtype.itemsize == 1 and len(expr.nodes(producer.value)) > 2:
+    if isinstance(consumer, Sourced) and link.dtype.itemsize == 1 and expr.cost(producer.value) > 3:
         return None  # bytes are cheap to store, and may come from a table
     moved = _translate(views, producer.out, link)
     if moved is None:
         extended = _extend(producer, link, consumer) if isinstance(consumer, Elementwise) else None
-        return extended and Elementwise.in_memory_order(extended.target, extended.out, extended.value)
+        return extended and Elementwise(extended.out, extended.value).in_memory_order()
     fused = expr.substitute(reader, {link: expr.readdress(producer.value, moved.__getitem__)})
     return replace(consumer, source=fused) if isinstance(consumer, Sourced) else replace(consumer, value=fused)
 
 
 def _append_to_kernel(producer: Step, link: View, consumer: Step) -> Step | None:
-    if isinstance(producer, Elementwise | Lookup | Ranges) or not isinstance(consumer, Elementwise):
+    if isinstance(producer, Elementwise | Closed) or not isinstance(consumer, Elementwise):
         return None
     fused = _extend(producer, link, consumer)
-    if fused is None or len(expr.nodes(fused.value)) > MOST_NODES_IN_A_KERNEL or not fused.out.has_dense_channels:
+    if fused is None or expr.cost(fused.value) > MOST_COST_IN_A_KERNEL or not fused.out.has_dense_channels:
         return None
     return fused if all(view.has_dense_channels or not view.strides[-1] for view in expr.views(fused.value)) else None

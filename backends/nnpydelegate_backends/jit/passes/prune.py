@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.ir.steps import Step
 from nnpydelegate_backends.jit.ir.views import Buffer
 
 

@@ -8,14 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import Elementwise
-from nnpydelegate_backends.jit.cpu.kernels.lookup import Lookup
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Load, Result, Saturate
+from nnpydelegate_backends.jit.ir.steps import Elementwise, Lookup, Step
 from nnpydelegate_backends.jit.ir.views import View
 
-FEWEST_NODES = 6
+LEAST_COST = 12
 FEWEST_ELEMENTS = 2048
 
 
@@ -28,7 +26,7 @@ def tabulate(steps: Sequence[Step]) -> list[Step]:
             is_all = function is step.value and step.out.dtype.itemsize == 1 and step.out.has_dense_channels
             out = step.out if is_all else View.temporary(np.int8 if function.low < 0 else np.uint8, x.shape)
             tables.append(_table(step, function, x, out))
-            lookup = Lookup(step.target, out, Result(), x, tables[-1].out)
+            lookup = Lookup(out, Result(), x, tables[-1].out).also_for(step)
             if is_all:
                 step = lookup
             else:
@@ -40,7 +38,7 @@ def tabulate(steps: Sequence[Step]) -> list[Step]:
 
 def _largest_function(step: Elementwise) -> tuple[Saturate, View] | None:
     for node in reversed(expr.nodes(step.value)) if step.out.size >= FEWEST_ELEMENTS else ():
-        if not isinstance(node, Saturate) or len(expr.nodes(node)) < FEWEST_NODES:
+        if not isinstance(node, Saturate) or expr.cost(node) < LEAST_COST:
             continue
         gives_bytes = node.high <= (127 if node.low < 0 else 255) and node.low >= -128
         varying = [view for view in expr.views(node) if view.buffer.data is None or view.span > 1]
@@ -54,4 +52,4 @@ def _largest_function(step: Elementwise) -> tuple[Saturate, View] | None:
 def _table(step: Step, function: Saturate, x: View, out: View) -> Step:
     every_value = View.constant(np.arange(256, dtype=np.uint8).view(x.dtype))
     value = expr.readdress(function, lambda view: every_value if view == x else view.restrided((256,), (0,)))
-    return Elementwise(step.target, View.temporary(out.dtype, (256,)), value)
+    return Elementwise(View.temporary(out.dtype, (256,)), value).also_for(step)

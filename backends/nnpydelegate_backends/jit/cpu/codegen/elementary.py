@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnpydelegate_backends.jit.cpu.codegen.value import I32, Type, Value
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
 
-LARGEST = float(np.finfo(np.float32).max)
 _LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820  # times 2^192
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a biased exponent in the low bits
 
 
@@ -66,16 +66,24 @@ def tanh(x: Value) -> Value:
     return (expm1 / (expm1 + 2.0)).intrinsic("copysign", x)
 
 
-def log(x: Value) -> Value:
+def _split(x: Value) -> tuple[Value, Value]:
+    """Write x as 2^n m, with m as near to 1 as it can be."""
     bits = x.bits_as("i32")
     exponent = (bits - x.like(math.sqrt(0.5)).bits_as("i32")) >> 23
-    mantissa = (bits - (exponent << 23)).bits_as("float")
+    return exponent, (bits - (exponent << 23)).bits_as("float")
+
+
+def _log_of_special(x: Value) -> Value:
+    return x.like(-math.inf).where(x.equals(0.0), x.where(x > 0.0, math.nan))
+
+
+def log(x: Value) -> Value:
+    exponent, mantissa = _split(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     series = _polynomial(ratio * ratio, [2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0]) * ratio
     n = exponent.to("float")
     ordinary = n.multiply_add(_LN2_HIGH, n.multiply_add(_LN2_LOW, series))
-    special = x.like(-math.inf).where(x.equals(0.0), x.where(x > 0.0, math.nan))
-    return ordinary.where((x > 0.0) & (x < math.inf), special)
+    return ordinary.where((x > 0.0) & (x < math.inf), _log_of_special(x))
 
 
 def normal_cdf(x: Value) -> Value:
@@ -86,12 +94,44 @@ def normal_cdf(x: Value) -> Value:
     return tail.where(x < 0.0, 1.0 - tail)
 
 
-def clip_to_finite(x: Value, low: float, high: float) -> Value:
-    """A fused activation. TFLite's kernels take "no bound" as the largest float, so infinities end there too."""
-    code = x.code
-    if code.target.has_masks and high == math.inf and low in (0.0, -math.inf):
-        # One instruction does it, with a response per class of input: NaN, NaN, 0, 1, -inf, inf, negative, positive.
-        table = code.splat("i32", 0x18E81111 if low == 0 else 0x11EF1111)
-        settings = code.constant(I32, 0), code.constant(Type("i16"), -1), code.constant(I32, 4)
-        return code.call(x.type, "llvm.x86.avx512.mask.fixupimm.ps.512", x, x, table, *settings)
-    return x.clip(max(low, -LARGEST), min(high, LARGEST))
+def _half_turns(x: Value) -> Value:
+    """x / pi in float64, less some even number. Each piece of 1 / pi is so short that its product with x is exact."""
+    wide = x.to("double")
+    total = wide.like(0.0)
+    for shift in range(164, 0, -28):
+        product = wide * math.ldexp(_INVERSE_PI >> shift & (2**28 - 1), shift - 192)
+        total += (product * 0.5).intrinsic("roundeven").multiply_add(-2.0, product)
+    return total
+
+
+def _sine_of_half_turns(turns: Value) -> Value:
+    whole = turns.intrinsic("roundeven")
+    r = ((turns - whole) * math.pi).to("float")
+    series = _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(6, 0, -1)])
+    sign = (whole.to("float") + 1.5 * 2**23).bits_as("i32") << 31
+    return ((r * r * r).multiply_add(series, r).bits_as("i32") ^ sign).bits_as("float")
+
+
+def sin(x: Value) -> Value:
+    return _sine_of_half_turns(_half_turns(x))
+
+
+def cos(x: Value) -> Value:
+    return _sine_of_half_turns(_half_turns(x) + 0.5)
+
+
+def power(x: Value, exponent: Value | float) -> Value:
+    """As C's `powf`. The logarithm is taken in float64, since the exponent magnifies its error."""
+    y, size = x.like(exponent), abs(x)
+    binary, mantissa = _split(size)
+    ratio = (mantissa.to("double") - 1.0) / (mantissa.to("double") + 1.0)
+    series = _polynomial(ratio * ratio, [2 / k for k in range(13, 0, -2)]) * ratio
+    logarithm = binary.to("double").multiply_add(math.log(2), series)
+    is_ordinary = (size > 0.0) & (size < math.inf)
+    product = (logarithm.where(is_ordinary, _log_of_special(size).to("double")) * y.to("double")).clip(-200.0, 200.0)
+    coarse = product.to("float")
+    result = exp(coarse) * ((product - coarse.to("double")).to("float") + 1.0)
+    is_whole, half = y.intrinsic("floor").equals(y), y * 0.5
+    result = result.intrinsic("copysign", x).where(is_whole & half.intrinsic("floor").differs(half), result)
+    result = x.like(math.nan).where(is_ordinary & (x < 0.0) & is_whole.equals(0), result)
+    return x.like(1.0).where(y.equals(0.0) | x.equals(1.0) | (size.equals(1.0) & abs(y).equals(math.inf)), result)

@@ -4,20 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from nnpydelegate_backends.jit.cpu.codegen.value import I64, VOID, Type, Value, literal
+from nnpydelegate_backends.jit.cpu.codegen.value import Instructions, Type, Value
 from nnpydelegate_backends.jit.target import Target
 
 Case = TypeVar("Case")
 
 
-class Function:
+class Function(Instructions):
     def __init__(self, target: Target) -> None:
-        self.target = target
+        super().__init__(target)
         self.parameters: list[Value] = []
-        self.declarations: dict[str, str] = {}
-        self._lines: list[str] = []
         self._block = "entry"
-        self._names = 0
 
     def definition(self, name: str, linkage: str = "internal") -> str:
         header = f"define {linkage} void @{name}({', '.join(map(str, self.parameters))}) #0 {{"
@@ -26,46 +23,6 @@ class Function:
     def parameter(self, type: Type) -> Value:
         self.parameters.append(Value(self, type, f"%p{len(self.parameters)}"))
         return self.parameters[-1]
-
-    def constant(self, type: Type, number: float) -> Value:
-        text = literal(type.element, number)
-        return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
-
-    def index(self, number: Value | int) -> Value:
-        return number if isinstance(number, Value) else self.constant(I64, number)
-
-    def vector(self, element: str, numbers: Sequence[float]) -> Value:
-        items = ", ".join(f"{element} {literal(element, number)}" for number in numbers)
-        return Value(self, Type(element, len(numbers)), f"<{items}>")
-
-    def splat(self, element: str, number: float) -> Value:
-        return self.constant(Type(element, self.target.lanes), number)
-
-    def fresh_name(self) -> str:
-        self._names += 1
-        return f"v{self._names}"
-
-    def emit(self, type: Type, instruction: str) -> Value:
-        name = "%" + self.fresh_name()
-        self._lines.append(instruction if type == VOID else f"{name} = {instruction}")
-        return Value(self, type, name)
-
-    def call(self, type: Type, callee: str | Value, *arguments: Value) -> Value:
-        """Call a function by pointer or by name. LLVM's intrinsics are declared as needed."""
-        if isinstance(callee, str) and callee.startswith("llvm.") and callee not in self.declarations:
-            self.declarations[callee] = f"declare {type} @{callee}({', '.join(str(each.type) for each in arguments)})"
-        name = callee.name if isinstance(callee, Value) else f"@{callee}"
-        return self.emit(type, f"call {type} {name}({', '.join(map(str, arguments))})")
-
-    def opaque(self, value: Value) -> Value:
-        """The same pointer or whole vector, but LLVM cannot tell, so it rewrites nothing across this point."""
-        register = "r" if not value.type.lanes else "v" if self.target.is_x86 else "w"
-        return self.assembly("", f"={register},0", value)
-
-    def assembly(self, text: str, constraints: str, *operands: Value) -> Value:
-        """Instructions without side effects, whose result has the type of the first operand."""
-        type = operands[0].type
-        return self.emit(type, f'call {type} asm "{text}", "{constraints}"({", ".join(map(str, operands))})')
 
     def start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")

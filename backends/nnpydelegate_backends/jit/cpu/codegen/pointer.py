@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnpydelegate_backends.jit.cpu.codegen.value import I32, PTR, VOID, Type, Value
+from nnpydelegate_backends.jit.cpu.codegen.value import FLOATS, I32, PTR, VOID, Type, Value
 
 
 class Run(NamedTuple):
@@ -21,7 +21,7 @@ class Run(NamedTuple):
 
 
 def element_type(dtype: np.dtype[Any]) -> str:
-    return "float" if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
+    return FLOATS[dtype.itemsize // 4] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from nnpydelegate_backends.jit.cpu.codegen.function import Function
+from nnpydelegate_backends.jit.target import Target
 
-BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "ptr": 64}
+BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
+FLOATS = ("half", "float", "double")
 
 
 class Type(NamedTuple):
@@ -24,7 +24,7 @@ class Type(NamedTuple):
     @property
     def suffix(self) -> str:
         """As it appears in the name of an overloaded intrinsic."""
-        element = "f32" if self.element == "float" else self.element
+        element = f"f{BITS[self.element]}" if self.element in FLOATS else self.element
         return f"v{self.lanes}{element}" if self.lanes else element
 
 
@@ -32,8 +32,8 @@ VOID, I32, I64, PTR = Type("void"), Type("i32"), Type("i64"), Type("ptr")
 
 
 def literal(element: str, number: float) -> str:
-    if element == "float":
-        return "0x" + struct.pack(">d", np.float32(number)).hex()
+    if element in FLOATS:
+        return "0x" + struct.pack(">d", np.dtype(f"f{BITS[element] // 8}").type(number)).hex()
     half = 1 << (BITS[element] - 1)
     return str((int(number) + half) % (2 * half) - half)
 
@@ -41,7 +41,7 @@ def literal(element: str, number: float) -> str:
 class Value:
     __slots__ = ("code", "name", "type")
 
-    def __init__(self, code: Function, type: Type, name: str) -> None:
+    def __init__(self, code: Instructions, type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -49,7 +49,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.type.element == "float"
+        return self.type.element in FLOATS
 
     def like(self, other: Value | float) -> Value:
         return other if isinstance(other, Value) else self.code.constant(self.type, other)
@@ -94,10 +94,10 @@ class Value:
     def __xor__(self, other: Value | int) -> Value:
         return self._binary("", "xor", other)
 
-    def __lshift__(self, other: int) -> Value:
+    def __lshift__(self, other: Value | int) -> Value:
         return self._binary("", "shl", other)
 
-    def __rshift__(self, other: int) -> Value:
+    def __rshift__(self, other: Value | int) -> Value:
         return self._binary("", "ashr", other)
 
     def __neg__(self) -> Value:
@@ -153,10 +153,12 @@ class Value:
         type = Type(element, self.type.lanes)
         if element == self.type.element:
             return self
-        if self.is_float:
+        if self.is_float and element not in FLOATS:
             return self.code.call(type, f"llvm.fptosi.sat.{type.suffix}.{self.type.suffix}", self)
         signed = signed and self.type.element != "i1"
-        if element == "float":
+        if self.is_float:
+            instruction = "fptrunc" if BITS[element] < BITS[self.type.element] else "fpext"
+        elif element in FLOATS:
             instruction = "sitofp" if signed else "uitofp"
         elif BITS[element] < BITS[self.type.element]:
             instruction = "trunc"
@@ -188,3 +190,53 @@ class Value:
 
     def joined(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)
+
+
+class Instructions:
+    """The text that operations on values add to."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self._lines: list[str] = []
+        self._names = 0
+
+    def constant(self, type: Type, number: float) -> Value:
+        text = literal(type.element, number)
+        return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
+
+    def index(self, number: Value | int) -> Value:
+        return number if isinstance(number, Value) else self.constant(I64, number)
+
+    def vector(self, element: str, numbers: Sequence[float]) -> Value:
+        items = ", ".join(f"{element} {literal(element, number)}" for number in numbers)
+        return Value(self, Type(element, len(numbers)), f"<{items}>")
+
+    def splat(self, element: str, number: float) -> Value:
+        return self.constant(Type(element, self.target.lanes), number)
+
+    def fresh_name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        name = "%" + self.fresh_name()
+        self._lines.append(instruction if type == VOID else f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def call(self, type: Type, callee: str | Value, *arguments: Value) -> Value:
+        """Call a function by pointer or by name. LLVM's intrinsics are declared as needed."""
+        if isinstance(callee, str) and callee.startswith("llvm.") and callee not in self.declarations:
+            self.declarations[callee] = f"declare {type} @{callee}({', '.join(str(each.type) for each in arguments)})"
+        name = callee.name if isinstance(callee, Value) else f"@{callee}"
+        return self.emit(type, f"call {type} {name}({', '.join(map(str, arguments))})")
+
+    def opaque(self, value: Value) -> Value:
+        """The same pointer or whole vector, but LLVM cannot tell, so it rewrites nothing across this point."""
+        register = "r" if not value.type.lanes else "v" if self.target.is_x86 else "w"
+        return self.assembly("", f"={register},0", value)
+
+    def assembly(self, text: str, constraints: str, *operands: Value) -> Value:
+        """Instructions without side effects, whose result has the type of the first operand."""
+        type = operands[0].type
+        return self.emit(type, f'call {type} asm "{text}", "{constraints}"({", ".join(map(str, operands))})')

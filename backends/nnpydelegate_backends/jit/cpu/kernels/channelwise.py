@@ -12,10 +12,12 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
-from nnpydelegate_backends.jit.cpu.kernels.window import Tile, Window, tile_sizes, tiles
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
+from nnpydelegate_backends.jit.cpu.kernels.window import PixelTile, input_rows, tile_sizes, tiles
 from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.steps import Windowed
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 
 Runs = tuple[Run, ...]
 
@@ -39,12 +41,8 @@ class Patch:
 
 
 @dataclass(eq=False)
-class Channelwise(Step):
-    """`x` and `out` are [images, height, width, channels]. A unit is `unit_rows` rows of `out`."""
-
-    x: View
-    rows: Window
-    columns: Window
+class Channelwise(CpuKernel, Windowed):
+    """A unit is `unit_rows` rows of `out`."""
 
     @property
     def unit_rows(self) -> int:
@@ -92,17 +90,14 @@ class Channelwise(Step):
     def cycles(self) -> float:
         return self.out.size / self.target.lanes * self.rows.size * self.columns.size / 2 + super().cycles / 2
 
-    def inputs(self) -> list[View]:
-        return [self.x, *super().inputs()]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         def same_rows(view: View) -> Access:
-            return Window().input_rows(view, self._first_rows(), self.unit_rows)
+            return input_rows(Window(), view, self._first_rows(), self.unit_rows)
 
-        x = self.rows.input_rows(self.x, self._first_rows(), self.unit_rows)
+        x = input_rows(self.rows, self.x, self._first_rows(), self.unit_rows)
         return same_rows(self.out), [x, *map(same_rows, expr.views(self.value))]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         code, lanes, x = frame.code, self.target.lanes, self.x
         _, height, width, channels = self.out.shape
         constants = self.constants(frame)
@@ -127,7 +122,7 @@ class Channelwise(Step):
                             moved = cursor.moved(-2, tile.start).moved(-1, chunk * lanes)
                             moved.store(self.out, self.value, list(zip(patch.spans, vectors)))
 
-    def _patch(self, tile: Tile, channels: int, rows: list[Pointer], chunk: Value) -> Patch:
+    def _patch(self, tile: PixelTile, channels: int, rows: list[Pointer], chunk: Value) -> Patch:
         columns, packed = self.columns, self.pixels_per_vector
         spans = [
             [

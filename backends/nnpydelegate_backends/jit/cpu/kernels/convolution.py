@@ -6,31 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.convolution_code import BlockEmitter
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.cpu.kernels.tiling import Problem, Tiling, choose_tiling
-from nnpydelegate_backends.jit.cpu.kernels.window import Window
+from nnpydelegate_backends.jit.cpu.kernels.window import input_rows
+from nnpydelegate_backends.jit.ir.steps import Convolution
 from nnpydelegate_backends.jit.ir.views import View
 
 MOST_UNROLLED_TAPS = 11
 
 
 @dataclass(eq=False)
-class Convolution(Step):
-    """`x` and `out` are [..., height, width, channels]. A unit is a row of `out`.
-
-    `weights` is a constant [out channels, rows, columns, in channels], or for a product of two run-time matrices a
-    view [..., height, in channels, out channels] with a matrix per unit. 8-bit weights with a float `x` are widened as
-    they are loaded.
-    """
-
-    x: View
-    weights: Array | View
-    bias: Array
-    rows: Window
-    columns: Window
+class ConvolutionKernel(CpuKernel, Convolution):
+    """A unit is a row of `out`."""
 
     @property
     def quantized(self) -> bool:
@@ -92,14 +81,11 @@ class Convolution(Step):
     def cycles(self) -> float:
         return self.units * self.tiling.cycles + super().cycles / 4
 
-    def inputs(self) -> list[View]:
-        return [self.x, *([self.weights] if isinstance(self.weights, View) else []), *super().inputs()]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         axes = len(self.out.shape) - 2
-        x = self.rows.input_rows(self.x, np.arange(self.out.shape[-3]))
+        x = input_rows(self.rows, self.x, np.arange(self.out.shape[-3]))
         return Access(self.out, axes), [x, *(Access(view, axes) for view in self.inputs()[1:])]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         for block in self.tiling.blocks:
             BlockEmitter(self, frame, block).emit()

@@ -13,14 +13,15 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
-from nnpydelegate_backends.jit.cpu.kernels.tiling import Block
-from nnpydelegate_backends.jit.cpu.kernels.window import Tile, Window, tile_sizes, tiles
+from nnpydelegate_backends.jit.cpu.kernels.tiling import ChannelBlock
+from nnpydelegate_backends.jit.cpu.kernels.window import PixelTile, tile_sizes, tiles
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
 if TYPE_CHECKING:
-    from nnpydelegate_backends.jit.cpu.kernels.convolution import Convolution
+    from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
 
 MOST_TILES_FOR_PREFETCH = 40
 
@@ -35,7 +36,7 @@ class _Slot(NamedTuple):
 class BlockEmitter:
     """Emits the blocks of output channels that have one width."""
 
-    def __init__(self, step: Convolution, frame: Frame, block: Block) -> None:
+    def __init__(self, step: ConvolutionKernel, frame: Frame, block: ChannelBlock) -> None:
         self.step, self.frame, self.block, self.code = step, frame, block, frame.code
         self.lanes, self.fold = step.target.lanes, step.tiling.fold
         self.per_lane = 4 if step.quantized else 1
@@ -118,7 +119,7 @@ class BlockEmitter:
                     self._reduce(tile, unit, weights, totals, self._prefetches(tile, unit, weights, block_size))
                     row.moved(-2, tile.start).store(step.out, step.value, self._unfolded(totals))
 
-    def _prefetches(self, tile: Tile, unit: Value, weights: Pointer, block_size: int) -> list[Value]:
+    def _prefetches(self, tile: PixelTile, unit: Value, weights: Pointer, block_size: int) -> list[Value]:
         """Byte distances from the weights being read to those that this tile fetches for the next block.
 
         With few tiles, the first would otherwise spend much of the layer's time waiting for its weights.
@@ -152,7 +153,7 @@ class BlockEmitter:
             row = self.frame.row(step.x, axes, image + y)
             yield tap, row.where((y >= 0) & (y < height), self.padding_row) if self.padding_row else row
 
-    def _reduce(self, tile: Tile, unit: Value, weights: Pointer, totals: list[Value], ahead: list[Value]) -> None:
+    def _reduce(self, tile: PixelTile, unit: Value, weights: Pointer, totals: list[Value], ahead: list[Value]) -> None:
         step = self.step
         slot_stride = step.weights.strides[-2] if isinstance(step.weights, View) else self.slot_size
         for tap, row in self._input_rows(unit, totals):
@@ -169,7 +170,13 @@ class BlockEmitter:
             self._accumulate(tile, self.rest, x, rest_weights, slot_stride, totals)
 
     def _accumulate(
-        self, tile: Tile, slots: Sequence[_Slot], x: Pointer, weights: Pointer, slot_stride: int, totals: list[Value]
+        self,
+        tile: PixelTile,
+        slots: Sequence[_Slot],
+        x: Pointer,
+        weights: Pointer,
+        slot_stride: int,
+        totals: list[Value],
     ) -> None:
         step, vectors = self.step, self.block.vectors
         together = self.block.held_taps
@@ -191,7 +198,7 @@ class BlockEmitter:
                         else:
                             totals[position] = inputs[0].multiply_add(factor[0], totals[position])
 
-    def _locate(self, tile: Tile, pixel: int, slot: _Slot) -> tuple[int, int, int]:
+    def _locate(self, tile: PixelTile, pixel: int, slot: _Slot) -> tuple[int, int, int]:
         """A group's offset from the tile's start, and which of its elements are real input."""
         step = self.step
         width, channels = step.x.shape[-2:]

@@ -10,10 +10,10 @@ from nnpydelegate.nnapi import Shape
 from nnpydelegate_backends.jit.cpu.codegen.function import Function
 from nnpydelegate_backends.jit.cpu.codegen.integer import narrow_to_bytes
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
+from nnpydelegate_backends.jit.cpu.codegen.primitives import evaluate
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
-from nnpydelegate_backends.jit.ir import expr
-from nnpydelegate_backends.jit.ir.expr import Apply, Expr, Load, Saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Saturate
 from nnpydelegate_backends.jit.ir.views import View, coalesce
 
 
@@ -86,19 +86,8 @@ class Cursor:
         pixel, channel = (0, *self.strides[view])[-2:]
         return [Run(first_lane + s.lane, s.pixel * pixel + s.channel * channel, s.length, channel) for s in spans]
 
-    def evaluate(self, root: Expr, spans: Spans, result: Value | None = None) -> Value:
-        values: dict[Expr, Value] = {}
-        for node in expr.nodes(root):
-            if isinstance(node, Load):
-                values[node] = self._load(node.view, spans)
-            elif isinstance(node, Apply):
-                values[node] = node.function(*(values[argument] for argument in node.arguments))
-            elif isinstance(node, Saturate):
-                values[node] = values[node.argument].clip(node.low - node.offset, node.high - node.offset) + node.offset
-            else:
-                assert result is not None
-                values[node] = result
-        return values[root]
+    def evaluate(self, root: Expr, spans: Spans, *results: Value) -> Value:
+        return evaluate(self.code, root, lambda view: self._load(view, spans), results)
 
     def _load(self, view: View, spans: Spans) -> Value:
         pointer = self.pointers[view]
@@ -106,16 +95,16 @@ class Cursor:
             return pointer.widened(self.code.splat(pointer.element, view.buffer.data[view.offset].item()))
         return pointer.widened(pointer.gather(self.runs(view, spans), self.code.target.lanes))
 
-    def store(self, out: View, root: Expr, vectors: Sequence[tuple[Spans, Value | None]]) -> None:
+    def store(self, out: View, root: Expr, vectors: Sequence[tuple[Spans, Value] | tuple[Spans]]) -> None:
         """Evaluate and store vectors, each given by its spans and the kernel's result for them."""
         pointer, lanes = self.pointers[out], self.code.target.lanes
         if out.dtype.itemsize > 1 or not isinstance(root, Saturate):
-            for spans, result in vectors:
-                pointer.scatter(self.evaluate(root, spans, result).to(pointer.element), self.runs(out, spans))
+            for spans, *result in vectors:
+                pointer.scatter(self.evaluate(root, spans, *result).to(pointer.element), self.runs(out, spans))
             return
         for first in range(0, len(vectors), 4):
             four = vectors[first : first + 4]
-            values = [self.evaluate(root.argument, spans, result) for spans, result in four]
+            values = [self.evaluate(root.argument, spans, *result) for spans, *result in four]
             packed = narrow_to_bytes(values, root.offset, root.low, root.high, signed=out.dtype.kind == "i")
-            runs = [run for i, (spans, _) in enumerate(four) for run in self.runs(out, spans, i * lanes)]
+            runs = [run for i, (spans, *_) in enumerate(four) for run in self.runs(out, spans, i * lanes)]
             pointer.scatter(packed, runs)

@@ -12,20 +12,17 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.channelwise import Channelwise, Patch, Runs
+from nnpydelegate_backends.jit.ir.steps import Depthwise
 
 TAPS_AT_ONCE = 7
 
 
 @dataclass(eq=False)
-class Depthwise(Channelwise):
-    """`weights` is [rows, columns, channels]; integer ones are without their zero point, so may need nine bits.
+class DepthwiseKernel(Channelwise, Depthwise):
+    """8-bit input is read in *bands* of four rows, interleaved so that one dot product covers a column of the filter.
 
-    8-bit input is read in *bands* of four rows, interleaved so that one dot product covers a column of the filter.
     A float band is one row.
     """
-
-    weights: Array
-    bias: Array
 
     @property
     def quantized(self) -> bool:

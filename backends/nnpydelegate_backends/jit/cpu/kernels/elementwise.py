@@ -8,22 +8,15 @@ import numpy as np
 
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step, split_into_units
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.steps import Elementwise
+from nnpydelegate_backends.jit.ir.units import LARGEST_UNIT, SMALLEST_UNIT, split_into_units
 from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.target import Target
-
-SMALLEST_UNIT, LARGEST_UNIT = 256, 16384
 
 
 @dataclass(eq=False)
-class Elementwise(Step):
-    @staticmethod
-    def in_memory_order(target: Target, out: View, value: expr.Expr) -> "Elementwise":
-        """With its axes sorted so that it writes from start to end."""
-        order = out.memory_order
-        return Elementwise(target, out.transposed(order), expr.readdress(value, lambda view: view.transposed(order)))
-
+class ElementwiseKernel(CpuKernel, Elementwise):
     @cached_property
     def _by_units(self) -> tuple[View, expr.Expr, int]:
         shape, axes = split_into_units(self.out.shape, SMALLEST_UNIT, LARGEST_UNIT)
@@ -49,9 +42,9 @@ class Elementwise(Step):
         out, value, axes = self._by_units
         return Access(out, axes), [Access(view, axes) for view in expr.views(value)]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         out, value, axes = self._by_units
-        unroll = 4 if out.dtype.itemsize == 1 or len(expr.nodes(value)) <= 4 else 1
+        unroll = 4 if out.dtype.itemsize == 1 or expr.cost(value) <= 8 else 1
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             for _, cursor, spans in Cursor.at_row(frame, [out, *expr.views(value)], axes, unit).all_vectors(unroll):
-                cursor.store(out, value, [([span], None) for span in spans])
+                cursor.store(out, value, [([span],) for span in spans])

@@ -7,9 +7,10 @@ import numpy as np
 
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Load
+from nnpydelegate_backends.jit.ir.steps import Gather
 from nnpydelegate_backends.jit.ir.views import Buffer, View
 
 # A word of the arena that a kernel sets when an index is out of range.
@@ -17,15 +18,7 @@ BAD_INDEX = Buffer(np.dtype(np.int32), 1)
 
 
 @dataclass(eq=False)
-class Gather(Step):
-    """`out` is [batches, outer, picks, inner], and `x` is [batches, outer, indexed axes..., inner].
-
-    `indexes` is [batches, picks, indexed axes].
-    """
-
-    x: View
-    indexes: View
-
+class GatherKernel(CpuKernel, Gather):
     @property
     def units(self) -> int:
         return math.prod(self.out.shape[:3])
@@ -34,14 +27,11 @@ class Gather(Step):
     def cycles(self) -> float:
         return super().cycles + 4 * self.units
 
-    def inputs(self) -> list[View]:
-        return [self.x, self.indexes, *super().inputs()]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         operands = [Access(view, 3) for view in expr.views(self.value)]
         return Access(self.out, 3), [Access(self.x, 0), Access(self.indexes, 0), *operands]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         code, x = frame.code, self.x
         _, outer, picks, _ = self.out.shape
         for unit in code.loop(frame.first_unit, frame.end_unit):

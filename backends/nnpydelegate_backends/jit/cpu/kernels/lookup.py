@@ -8,18 +8,14 @@ import numpy as np
 from nnpydelegate_backends.jit.cpu.codegen.integer import look_up
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.elementwise import LARGEST_UNIT, SMALLEST_UNIT
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step, split_into_units
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
+from nnpydelegate_backends.jit.ir.steps import Lookup
+from nnpydelegate_backends.jit.ir.units import LARGEST_UNIT, SMALLEST_UNIT, split_into_units
 from nnpydelegate_backends.jit.ir.views import View
 
 
 @dataclass(eq=False)
-class Lookup(Step):
-    """The table is indexed by the bits of `x`. The results stay bytes, so `value` can only be `Result`."""
-
-    x: View
-    table: View
-
+class LookupKernel(CpuKernel, Lookup):
     def _by_units(self) -> tuple[View, View, int]:
         shape, axes = split_into_units(self.out.shape, SMALLEST_UNIT, LARGEST_UNIT)
         return self.out.reshaped(shape), self.x.reshaped(shape), axes
@@ -29,14 +25,11 @@ class Lookup(Step):
         out, _, axes = self._by_units()
         return math.prod(out.shape[:axes])
 
-    def inputs(self) -> list[View]:
-        return [self.x, self.table]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         out, x, axes = self._by_units()
         return Access(out, axes), [Access(x, axes), Access(self.table, 0)]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         out, x, axes = self._by_units()
         table, lanes = frame.start(self.table).as_type(np.uint8), self.target.lanes
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):

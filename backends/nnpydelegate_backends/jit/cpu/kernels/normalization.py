@@ -12,12 +12,14 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
-from nnpydelegate_backends.jit.cpu.kernels.reduction import UNROLL, Fold, Sourced
-from nnpydelegate_backends.jit.cpu.kernels.step import Access
+from nnpydelegate_backends.jit.cpu.kernels.folding import UNROLL, Folder
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.steps import L2Normalization, RowSoftmax, Sourced
 
 Change = Callable[[Value], Value]
-SUM = Fold(Value.__add__, "float", 0.0)
-MAXIMUM = Fold(Value.maximum, "float", -elementary.LARGEST)
+SUM = Folder("add", "float", 0.0)
+MAXIMUM = Folder("maximum", "float", -math.inf)
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Row:
     def read(self, start: Value, span: Span) -> Value:
         return (self.scratch + start + span.channel).read(self.cursor.code.target.lanes)
 
-    def fold(self, fold: Fold, produce: Callable[[Value, Cursor, Span], Value]) -> Value:
+    def fold(self, fold: Folder, produce: Callable[[Value, Cursor, Span], Value]) -> Value:
         totals = fold.start(self.cursor)
         fold.over_line(self.cursor, totals, produce)
         return fold.across_lanes(totals)
@@ -41,8 +43,8 @@ class Row:
 
 
 @dataclass(eq=False)
-class Normalization(Sourced):
-    """The source has the shape of `out`, and is float. A unit is one row along the last axis."""
+class Normalization(CpuKernel, Sourced):
+    """A unit is one row along the last axis."""
 
     @property
     def units(self) -> int:
@@ -50,7 +52,7 @@ class Normalization(Sourced):
 
     @property
     def cycles(self) -> float:
-        return super().cycles + 8 * self.out.size / self.target.lanes + 40 * self.units
+        return super().cycles + (8 + expr.cost(self.source) / 2) * self.out.size / self.target.lanes + 40 * self.units
 
     def accesses(self) -> tuple[Access, list[Access]]:
         axes = len(self.out.shape) - 1
@@ -60,7 +62,7 @@ class Normalization(Sourced):
     def prepare(self, row: Row, load: Callable[[Value, Cursor, Span], Value]) -> Change:
         """Pass over the row, first with `load`. Returns what turns the scratch row into the result."""
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         scratch = frame.scratch(np.float32, self.out.shape[-1] + self.target.lanes)
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             cursor = Cursor.at_row(frame, [self.out, *self.inputs()], len(self.out.shape) - 1, unit)
@@ -76,10 +78,7 @@ class Normalization(Sourced):
 
 
 @dataclass(eq=False)
-class Softmax(Normalization):
-    beta: float
-    logarithmic: bool
-
+class SoftmaxKernel(Normalization, RowSoftmax):
     def prepare(self, row: Row, load: Callable[[Value, Cursor, Span], Value]) -> Change:
         peak = row.fold(MAXIMUM, load)
 
@@ -96,7 +95,7 @@ class Softmax(Normalization):
 
 
 @dataclass(eq=False)
-class L2Normalization(Normalization):
+class L2NormalizationKernel(Normalization, L2Normalization):
     def prepare(self, row: Row, load: Callable[[Value, Cursor, Span], Value]) -> Change:
         def square(start: Value, cursor: Cursor, span: Span) -> Value:
             value = load(start, cursor, span)

@@ -4,24 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnpydelegate_backends.jit.cpu.codegen.elementary import LARGEST
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.channelwise import Channelwise, Patch
+from nnpydelegate_backends.jit.ir.steps import Pool
 
 
 @dataclass(eq=False)
-class Pool(Channelwise):
-    """The sum or the maximum of each window, padding left out."""
-
-    takes_maximum: bool
-
+class PoolKernel(Channelwise, Pool):
     @property
     def padding_value(self) -> float:
         if not self.takes_maximum:
             return 0
-        return -LARGEST if self.x.dtype.kind == "f" else np.iinfo(self.x.dtype).min
+        return -np.inf if self.x.dtype.kind == "f" else np.iinfo(self.x.dtype).min
 
     def constants(self, frame: Frame) -> list[Pointer]:
         return []

@@ -1,31 +1,21 @@
 """The range of each row of floats, and from it the row's own quantization."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Run
-from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.reduction import Fold, only_lanes
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
+from nnpydelegate_backends.jit.cpu.kernels.folding import Folder, only_lanes
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir.expr import Load
-from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.steps import Ranges
 
-_LOWEST, _HIGHEST = Fold(Value.minimum, "float", 0.0), Fold(Value.maximum, "float", 0.0)
+_LOWEST, _HIGHEST = Folder("minimum", "float", 0.0), Folder("maximum", "float", 0.0)
 
 
 @dataclass(eq=False)
-class Ranges(Step):
-    """`out` is [rows..., n] and `x` is [rows..., any axes]. A range includes 0 and ignores NaN.
-
-    `describe(lowest, highest)` gives a row's n results, so `value` can only be `Result`.
-    """
-
-    x: View
-    describe: Callable[[Value, Value], Sequence[Value]]
-
+class RangesKernel(CpuKernel, Ranges):
     @property
     def units(self) -> int:
         return math.prod(self.out.shape[:-1])
@@ -34,14 +24,11 @@ class Ranges(Step):
     def cycles(self) -> float:
         return self.x.size / self.target.lanes + 30 * self.units
 
-    def inputs(self) -> list[View]:
-        return [self.x]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         axes = len(self.out.shape) - 1
         return Access(self.out, axes), [Access(self.x, axes)]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         axes = len(self.out.shape) - 1
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             row = Cursor.at_row(frame, [self.x], axes, unit)
@@ -53,6 +40,6 @@ class Ranges(Step):
                     for i, span in enumerate(spans):
                         value = only_lanes(cursor.evaluate(Load(self.x), [span]), span.length, 0.0)
                         totals[i], totals[count + i] = totals[i].minimum(value), totals[count + i].maximum(value)
-            results = self.describe(_LOWEST.across_lanes(totals[:count]), _HIGHEST.across_lanes(totals[count:]))
-            for position, result in enumerate(results):
-                frame.row(self.out, axes, unit).scatter(result, [Run(0, position, 1)])
+            ends = _LOWEST.across_lanes(totals[:count]), _HIGHEST.across_lanes(totals[count:])
+            for position, result in enumerate(self.results):
+                frame.row(self.out, axes, unit).scatter(row.evaluate(result, (), *ends), [Run(0, position, 1)])

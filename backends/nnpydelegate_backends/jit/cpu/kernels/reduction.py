@@ -1,80 +1,30 @@
 """Reductions of an elementwise expression."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import NamedTuple
+from functools import cached_property
 
-from nnpydelegate.nnapi import Shape
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step, split_into_units
+from nnpydelegate_backends.jit.cpu.kernels.folding import UNROLL, Folder, only_lanes
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Expr
+from nnpydelegate_backends.jit.ir.steps import ArgExtreme, Reduction
+from nnpydelegate_backends.jit.ir.units import split_into_units
 from nnpydelegate_backends.jit.ir.views import View
-
-Combine = Callable[[Value, Value], Value]
-UNROLL = 4
-
-
-class Fold(NamedTuple):
-    combine: Combine
-    element: str
-    identity: float
-
-    def over_line(self, line: Cursor, totals: list[Value], produce: Callable[[Value, Cursor, Span], Value]) -> None:
-        """Combine the vectors along a cursor's last axis into `totals`."""
-        for start, cursor, spans in line.vectors(len(totals), totals):
-            for position, span in enumerate(spans):
-                value = only_lanes(produce(start, cursor, span), span.length, self.identity)
-                totals[position] = self.combine(totals[position], value)
-
-    def across_lanes(self, totals: list[Value]) -> Value:
-        """Every lane gets the result."""
-        total = reduce(self.combine, totals)
-        lanes = total.type.lanes
-        for distance in (lanes >> shift for shift in range(1, lanes.bit_length())):
-            total = self.combine(total, total.shuffle([lane ^ distance for lane in range(lanes)]))
-        return total
-
-    def start(self, cursor: Cursor, count: int | None = None) -> list[Value]:
-        """Accumulators: by default as many as the cursor's last axis can keep busy."""
-        vectors = cursor.shape[-1] // cursor.code.target.lanes
-        return [cursor.code.splat(self.element, self.identity)] * (count or (UNROLL if vectors >= 2 * UNROLL else 1))
-
-
-def only_lanes(value: Value, count: int, fill: float) -> Value:
-    lanes = value.type.lanes
-    if count == lanes:
-        return value
-    return value.shuffle([i if i < count else lanes + i for i in range(lanes)], value.like(fill))
 
 
 @dataclass(eq=False)
-class Sourced(Step):
-    """A step whose input is itself an expression, so that elementwise producers can be fused into it."""
-
-    source: Expr
-
+class ReductionKernel(CpuKernel, Reduction):
     @property
-    def source_shape(self) -> Shape:
-        return expr.views(self.source)[0].shape
+    def folder(self) -> Folder:
+        return Folder(*self.fold)
 
     @property
     def cycles(self) -> float:
-        return math.prod(self.source_shape) / self.target.lanes * (1 + len(expr.nodes(self.source))) + super().cycles
-
-    def inputs(self) -> list[View]:
-        return [*expr.views(self.source), *super().inputs()]
-
-
-@dataclass(eq=False)
-class Reduction(Sourced):
-    """The source has the axes of `out`, then those to reduce."""
-
-    fold: Fold
+        return math.prod(self.source_shape) / self.target.lanes * (1 + expr.cost(self.source)) / 2 + super().cycles
 
     @cached_property
     def _by_units(self) -> tuple[View, Expr, Expr, int]:
@@ -101,7 +51,7 @@ class Reduction(Sourced):
         out, value, source, axes = self._by_units
         return Access(out, axes), [Access(view, axes) for view in (*expr.views(source), *expr.views(value))]
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         out, value, source, axes = self._by_units
         reduced = self.source_shape[len(self.out.shape) :]
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
@@ -123,26 +73,28 @@ class Reduction(Sourced):
                     point.along(()).store(out, value, [([Span(0, 0, 0, 1)], total)])
 
     def _down(self, start: Cursor, source: Expr, lanes: range, reduced: range, spans: list[Span]) -> list[Value]:
-        totals = self.fold.start(start, len(spans))
+        totals = self.folder.start(start, len(spans))
         for cursor in start.walk(reduced, totals):
             line = cursor.along(lanes)
-            totals[:] = [self.fold.combine(total, line.evaluate(source, [span])) for total, span in zip(totals, spans)]
+            totals[:] = [
+                self.folder.combine(total, line.evaluate(source, [span])) for total, span in zip(totals, spans)
+            ]
         return totals
 
     def _across(self, start: Cursor, source: Expr) -> Value:
-        totals = self.fold.start(start)
+        totals = self.folder.start(start)
         for line in start.walk(range(len(start.shape) - 1), totals):
-            self.fold.over_line(line, totals, lambda _, cursor, span: cursor.evaluate(source, [span]))
-        return self.fold.across_lanes(totals)
+            self.folder.over_line(line, totals, lambda _, cursor, span: cursor.evaluate(source, [span]))
+        return self.folder.across_lanes(totals)
 
 
 @dataclass(eq=False)
-class ArgExtreme(Reduction):
-    """The first position of the fold's result along one axis. As in LiteRT, a NaN never wins."""
-
+class ArgExtremeKernel(ReductionKernel, ArgExtreme):
     def _down(self, start: Cursor, source: Expr, lanes: range, reduced: range, spans: list[Span]) -> list[Value]:
         code, count = start.code, len(spans)
-        state = self.fold.start(start, count) + [code.splat("i32", 0)] * count  # the best values, then their positions
+        state = (
+            self.folder.start(start, count) + [code.splat("i32", 0)] * count
+        )  # the best values, then their positions
         for index in code.loop(0, start.shape[-1], state):
             line = start.moved(-1, index).along(lanes)
             position = index.to("i32").repeated(code.target.lanes)
@@ -153,17 +105,17 @@ class ArgExtreme(Reduction):
 
     def _across(self, start: Cursor, source: Expr) -> Value:
         code, lanes = start.code, start.code.target.lanes
-        state = [*self.fold.start(start, 1), code.splat("i32", 0)]
+        state = [*self.folder.start(start, 1), code.splat("i32", 0)]
         for first, cursor, (span,) in start.vectors(1, state):
             value = only_lanes(cursor.evaluate(source, [span]), span.length, self.fold.identity)
             positions = first.to("i32").repeated(lanes) + code.vector("i32", range(lanes))
             state[:] = self._better(state[0], state[1], value, positions)
         best, position = state
-        beaten = self._beats(self.fold.across_lanes([best]), best)
-        return Fold(Value.minimum, "i32", 0).across_lanes([position.like(start.shape[-1]).where(beaten, position)])
+        beaten = self._beats(self.folder.across_lanes([best]), best)
+        return Folder("minimum", "i32", 0).across_lanes([position.like(start.shape[-1]).where(beaten, position)])
 
     def _beats(self, challenger: Value, best: Value) -> Value:
-        return challenger > best if self.fold.combine is Value.maximum else challenger < best
+        return challenger > best if self.fold.function == "maximum" else challenger < best
 
     def _better(self, best: Value, position: Value, value: Value, value_position: Value) -> tuple[Value, Value]:
-        return self.fold.combine(best, value), value_position.where(self._beats(value, best), position)
+        return self.folder.combine(best, value), value_position.where(self._beats(value, best), position)

@@ -5,28 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Load
-from nnpydelegate_backends.jit.ir.views import View
-
-FRACTION_BITS = 11  # of the weights for 8-bit input, in each direction
+from nnpydelegate_backends.jit.ir.steps import FRACTION_BITS, Bilinear, Samples
 
 
-class Samples(NamedTuple):
-    """Along one axis: each output lies `fraction` of the way from input `low` to input `high`."""
-
-    low: Array
-    high: Array
-    fraction: Array
-
-
-class _Table(NamedTuple):
+class _SampleTable(NamedTuple):
     positions: Pointer
     weights: Pointer
 
@@ -37,13 +26,7 @@ class _Table(NamedTuple):
 
 
 @dataclass(eq=False)
-class Bilinear(Step):
-    """`x` is dense. For integer input the result is scaled by 2^(2 * FRACTION_BITS)."""
-
-    x: View
-    rows: Samples
-    columns: Samples
-
+class BilinearKernel(CpuKernel, Bilinear):
     @property
     def units(self) -> int:
         return self.out.shape[0] * self.out.shape[1]
@@ -52,25 +35,22 @@ class Bilinear(Step):
     def cycles(self) -> float:
         return super().cycles + 4 * self.out.size / min(self.target.lanes, self.out.shape[-1])
 
-    def inputs(self) -> list[View]:
-        return [self.x, *super().inputs()]
-
     def accesses(self) -> tuple[Access, list[Access]]:
         images = np.arange(self.x.shape[0])[:, None] * self.x.shape[1]
         first, last = (images + self.rows.low).ravel(), (images + self.rows.high).ravel()
         x = Access(self.x, 2, (first, last))
         return Access(self.out, 2), [x, *(Access(view, 2) for view in expr.views(self.value))]
 
-    def _table(self, frame: Frame, samples: Samples, stride: int) -> _Table:
+    def _table(self, frame: Frame, samples: Samples, stride: int) -> _SampleTable:
         if self.x.dtype.kind == "f":
             weights = [1 - samples.fraction, samples.fraction]
         else:
             fraction = np.rint(samples.fraction * 2**FRACTION_BITS).astype(np.int32)
             weights = [2**FRACTION_BITS - fraction, fraction]
         positions = np.stack([samples.low, samples.high], axis=1).astype(np.int32) * stride
-        return _Table(frame.constant(positions), frame.constant(np.stack(weights, axis=1)))
+        return _SampleTable(frame.constant(positions), frame.constant(np.stack(weights, axis=1)))
 
-    def emit(self, frame: Frame) -> None:
+    def write_code(self, frame: Frame) -> None:
         code, lanes, x = frame.code, self.target.lanes, self.x
         _, height, width, channels = self.out.shape
         rows, columns = self._table(frame, self.rows, 1), self._table(frame, self.columns, channels)

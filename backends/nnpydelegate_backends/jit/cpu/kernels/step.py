@@ -6,16 +6,15 @@ schedule, which knows which rows each unit touches, decides the ranges: that is 
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nnpydelegate.nnapi import Array, Shape
-from nnpydelegate_backends.jit.cpu.frame import Frame
+from nnpydelegate.nnapi import Array
+from nnpydelegate_backends.jit.cpu.frame import Frame, Packed, Scratch
 from nnpydelegate_backends.jit.ir import expr
-from nnpydelegate_backends.jit.ir.expr import Expr
+from nnpydelegate_backends.jit.ir.steps import Step
+from nnpydelegate_backends.jit.ir.text import Printer
 from nnpydelegate_backends.jit.ir.views import View, coalesce
 from nnpydelegate_backends.jit.target import Target
 
@@ -44,12 +43,14 @@ class Access(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step(ABC):
-    """Stores `value` to `out`. The views that `value` loads have the shape of `out`."""
+class CpuKernel(Step, ABC):
+    """A step on one target. Each kernel also derives from the kind of step that it runs."""
 
-    target: Target
-    out: View
-    value: Expr
+    target: Target = field(kw_only=True)
+
+    @property
+    def suits_step(self) -> bool:
+        return True
 
     @property
     @abstractmethod
@@ -58,12 +59,7 @@ class Step(ABC):
     @property
     def label(self) -> str:
         """Its name in a profile."""
-        return type(self).__name__
-
-    @property
-    def operations(self) -> tuple[int, ...]:
-        """The positions in the model of the operations that it computes."""
-        return ()
+        return type(self).__name__.removesuffix("Kernel")
 
     @property
     def parts(self) -> int:
@@ -82,45 +78,39 @@ class Step(ABC):
     @property
     def cycles(self) -> float:
         """A rough estimate, for scheduling."""
-        return self.out.size / self.target.lanes * (1 + len(expr.nodes(self.value)))
+        return self.out.size / self.target.lanes * (2 + expr.cost(self.value) / 2)
 
-    def inputs(self) -> list[View]:
-        return expr.views(self.value)
-
-    def readdressed(self, change: Callable[[View], View]) -> Step:
-        """The same step on other views."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        views = {name: change(value) for name, value in values.items() if isinstance(value, View)}
-        loads = {name: expr.readdress(value, change) for name, value in values.items() if isinstance(value, Expr)}
-        values.update(views | loads)
-        return type(self)(**values)
+    @property
+    def packed(self) -> list[Packed]:
+        """The weights that it reads in a layout of its own."""
+        return []
 
     @abstractmethod
     def accesses(self) -> tuple[Access, list[Access]]:
         """What it writes, and what it reads."""
 
     @abstractmethod
-    def emit(self, frame: Frame) -> None: ...
+    def write_code(self, frame: Frame) -> None: ...
+
+    def emit(self, frame: Frame) -> None:
+        """Repeated layers differ only in their addresses, so the first one's code serves them all."""
+        views = [self.out, *self.inputs()]
+        places: list[View | Packed] = [*views, *self.packed]
+        keys = [_identity(place) for place in places]
+        likeness = (
+            Printer().step(self),
+            tuple(frame.rings.get(view.buffer) for view in views),
+            tuple(each.layout for each in self.packed),
+        )
+        if known := frame.shared.code.get(likeness):
+            frame.code, wanted = known
+            frame.pointees = [places[each] if isinstance(each, int) else each for each in wanted]
+            return
+        self.write_code(frame)
+        if all(isinstance(each, Scratch) or _identity(each) in keys for each in frame.pointees):
+            wanted = [each if isinstance(each, Scratch) else keys.index(_identity(each)) for each in frame.pointees]
+            frame.shared.code[likeness] = frame.code, wanted
 
 
-def divisors(number: int) -> list[int]:
-    small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
-    return sorted({*small, *(number // each for each in small)})
-
-
-def split_into_units(shape: Shape, smallest: int, largest: int) -> tuple[Shape, int]:
-    """Reshape so that some leading axes count units of a sensible number of elements. Returns how many axes do.
-
-    Whole trailing axes are preferred, because that is how neighbouring steps cut the same tensor.
-    """
-    inner = 1
-    for axis in reversed(range(len(shape))):
-        extent = shape[axis]
-        if inner >= smallest:
-            return shape, axis + 1
-        is_outermost = math.prod(shape[:axis]) == 1
-        if inner * extent > (4 * smallest if is_outermost else largest):
-            group = next((each for each in divisors(extent) if inner * each >= smallest), extent)
-            return (*shape[:axis], extent // group, group, *shape[axis + 1 :]), axis + 1
-        inner *= extent
-    return shape, 0
+def _identity(place: View | Packed) -> object:
+    return (place.buffer, place.offset) if isinstance(place, View) else (place.layout, *map(id, place.sources))

@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     sliding_taps: int  # how many runs a pixel shares with its neighbours; 1 if none
 
 
-class Block(NamedTuple):
+class ChannelBlock(NamedTuple):
     """Blocks `first` to `end` each cover `channels` output channels with `vectors` accumulators per pixel."""
 
     first: int
@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
 
     cycles: float  # per unit
     fold: int
-    blocks: tuple[Block, ...]
+    blocks: tuple[ChannelBlock, ...]
 
 
 def _block_cost(target: Target, problem: Problem, fold: int, vectors: int, taps: int) -> tuple[float, int, int]:
@@ -100,6 +100,6 @@ def choose_tiling(target: Target, problem: Problem) -> Tiling:
                         _block_cost(target, problem, fold, used, taps) for taps in {1, problem.sliding_taps}
                     )
                     cycles += cost * (end - first)
-                    blocks.append(Block(first, end, channels, used, *tile))
+                    blocks.append(ChannelBlock(first, end, channels, used, *tile))
             candidates.append(Tiling(cycles * (1 + variant_cost * (len(blocks) - 1)), fold, tuple(blocks)))
     return min(candidates)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.nnapi import Array
-from nnpydelegate_backends.jit.cpu.kernels.step import Access, Step
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir.views import Buffer
 
 Range = tuple[int, int]
@@ -44,7 +44,7 @@ class Footprint:
 
 
 class Dependencies:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[CpuKernel]) -> None:
         self.steps = steps
         self.units = [step.units for step in steps]
         self.cycles = [step.cycles for step in steps]

@@ -1,0 +1,39 @@
+"""Which kernel runs each step."""
+
+from dataclasses import fields
+
+from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
+from nnpydelegate_backends.jit.cpu.kernels.depthwise import DepthwiseKernel
+from nnpydelegate_backends.jit.cpu.kernels.elementwise import ElementwiseKernel
+from nnpydelegate_backends.jit.cpu.kernels.gather import GatherKernel
+from nnpydelegate_backends.jit.cpu.kernels.lookup import LookupKernel
+from nnpydelegate_backends.jit.cpu.kernels.normalization import L2NormalizationKernel, SoftmaxKernel
+from nnpydelegate_backends.jit.cpu.kernels.pool import PoolKernel
+from nnpydelegate_backends.jit.cpu.kernels.ranges import RangesKernel
+from nnpydelegate_backends.jit.cpu.kernels.reduction import ArgExtremeKernel, ReductionKernel
+from nnpydelegate_backends.jit.cpu.kernels.resize import BilinearKernel
+from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
+from nnpydelegate_backends.jit.ir import steps
+from nnpydelegate_backends.jit.target import Target
+
+# Where a step has several, the first that suits it is taken.
+_KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
+    steps.ArgExtreme: [ArgExtremeKernel],
+    steps.Bilinear: [BilinearKernel],
+    steps.Convolution: [ConvolutionKernel],
+    steps.Depthwise: [DepthwiseKernel],
+    steps.Elementwise: [ElementwiseKernel],
+    steps.Gather: [GatherKernel],
+    steps.L2Normalization: [L2NormalizationKernel],
+    steps.Lookup: [LookupKernel],
+    steps.Pool: [PoolKernel],
+    steps.Ranges: [RangesKernel],
+    steps.Reduction: [ReductionKernel],
+    steps.RowSoftmax: [SoftmaxKernel],
+}
+
+
+def select_kernel(step: steps.Step, target: Target) -> CpuKernel:
+    parts = {each.name: getattr(step, each.name) for each in fields(step)}
+    candidates = (kind(**parts, target=target) for kind in _KERNELS[type(step)])
+    return next(kernel for kernel in candidates if kernel.suits_step)
