@@ -11,6 +11,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class MappedFile:
@@ -20,6 +21,8 @@ class MappedFile:
         self.address: int = _libc.mmap(None, size, protection, mmap.MAP_PRIVATE, descriptor, 0)
         if self.address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        if hasattr(mmap, "MADV_HUGEPAGE"):  # only advice: it is up to the kernel and the file system
+            _libc.madvise(self.address, size, mmap.MADV_HUGEPAGE)
         # For `numpy.asarray`, whose result is read-only and keeps this object.
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (self.address, True)}
         unmap = weakref.finalize(self, _libc.munmap, self.address, size)

@@ -1,12 +1,15 @@
 """What a backend is given to compile with."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from nnpydelegate.nnapi import Array
+
+_ALIGNMENT = 64
 
 
 class Cache(Protocol):
@@ -33,7 +36,8 @@ class WeightStore(Protocol):
     def pack(self, layout: str, sources: Sequence[Array], make: Callable[[], Array]) -> tuple[str, Array]:
         """A key, and the read-only bytes of `make()`, which is called only if nobody has packed them yet.
 
-        `layout` must say all that `make` depends on, other than the values of `sources`.
+        `layout` must say all that `make` depends on, other than the values of `sources`: the version of the
+        backend too. The bytes are aligned to 64, and are shared for as long as someone holds this very array.
         """
 
     def find(self, key: str) -> Array | None:
@@ -44,10 +48,19 @@ class UnsharedWeights:
     """A store that packs every time."""
 
     def pack(self, layout: str, sources: Sequence[Array], make: Callable[[], Array]) -> tuple[str, Array]:
-        return "", np.ascontiguousarray(make()).reshape(-1).view(np.uint8)
+        return "", aligned_bytes(make())
 
     def find(self, key: str) -> Array | None:
         return None
+
+
+def aligned_bytes(array: Array) -> Array:
+    """A read-only copy, as a `WeightStore` gives them. NumPy asks for huge pages for a large one."""
+    block = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    data = block[-block.ctypes.data % _ALIGNMENT :][: array.nbytes]
+    data.view(array.dtype).reshape(array.shape)[...] = array
+    data.flags.writeable = False
+    return data
 
 
 @dataclass(frozen=True)
@@ -58,3 +71,5 @@ class Context:
     loop_timeout: float = 2.0  # seconds that one WHILE may take
     fixed_point_uint8: bool = False  # the interpreter rounds uint8 as the reference kernels do, not as XNNPACK does
     weights: WeightStore = field(default_factory=UnsharedWeights)
+    # `with turn(key):` makes other threads wait that compile the same model, so that they then find `key` in the cache.
+    turn: Callable[[str], AbstractContextManager[object]] = nullcontext

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from numbers import Integral
 from pathlib import Path
@@ -23,7 +23,7 @@ from nnpydelegate.tflite.graph import Graph, Node
 from nnpydelegate.tflite.options import OP_NAMES
 
 DEFAULT_BACKEND = "jit"
-FASTEST = "fastest"
+FASTEST, _NEVER_FASTEST = "fastest", "reference"
 MOST_THREADS = 1024
 
 _log = logging.getLogger("nnpydelegate")
@@ -47,11 +47,12 @@ class Options:
     background: bool = False
     automatic: bool = False  # no backend was named, so the default one must earn its place
     fastest: bool = False  # `backends` holds all that are usable here, and the automatic choice is among them
+    store: Store = field(default_factory=lambda: Store(None), compare=False, repr=False)
 
     @classmethod
     def create(cls, **given: Any) -> Options:
         """Validate what a user passed. `None` stands for any option's default."""
-        known = [option.name for option in fields(cls) if option.name not in ("automatic", "fastest")]
+        known = [option.name for option in fields(cls) if option.name not in ("automatic", "fastest", "store")]
         for name in given:
             if name not in known:
                 raise UsageError(f"unknown option {name!r}{_suggest(name, known)}; the options are {', '.join(known)}")
@@ -64,6 +65,7 @@ class Options:
         automatic = fastest or "backends" not in given
         named: dict[str, Backend] = {}
         backends = _usable_backends() if fastest else [_backend(entry, named) for entry in entries]
+        cache_dir = _path(given, "cache_dir")
         return cls(
             backends=tuple({id(backend): backend for backend in backends}.values()),
             feature_level=_level(given.get("feature_level", EXTENDED)),
@@ -74,12 +76,13 @@ class Options:
             min_partition_nodes=_count(given, "min_partition_nodes", least=0) or 1,
             allow_fp16=_flag(given, "allow_fp16"),
             num_threads=_count(given, "num_threads", least=1, most=MOST_THREADS),
-            cache_dir=_folder(given.get("cache_dir")),
+            cache_dir=cache_dir,
             strict=_flag(given, "strict"),
             require_full=_flag(given, "require_full"),
             background=_flag(given, "background"),
             automatic=automatic,
             fastest=fastest,
+            store=Store(cache_dir),
         )
 
     def check_against(self, graphs: Sequence[Graph]) -> None:
@@ -102,15 +105,16 @@ class Options:
     def context(self, interpreter_threads: int, fixed_point_uint8: bool) -> Context:
         """What backends compile with, before `store` has given it a cache."""
         threads = self.num_threads or interpreter_threads
-        return Context(num_threads=threads, allow_fp16=self.allow_fp16, fixed_point_uint8=fixed_point_uint8)
-
-    @property
-    def store(self) -> Store:
-        return Store(self.cache_dir)
+        return Context(
+            num_threads=threads,
+            allow_fp16=self.allow_fp16,
+            loop_timeout=math.inf,  # TFLite's loops have none
+            fixed_point_uint8=fixed_point_uint8,
+        )
 
     def for_model(self, graphs: Sequence[Graph]) -> Options:
         """The options that hold for these graphs."""
-        return self
+        return replace(self, store=Store(self.cache_dir))
 
     @property
     def all_backends(self) -> tuple[Backend, ...]:
@@ -163,7 +167,7 @@ def _backend(entry: object, named: dict[str, Backend]) -> Backend:
 def _usable_backends() -> list[Backend]:
     """The default one comes first."""
     usable = []
-    for name in sorted(list_backends(), key=lambda name: name != DEFAULT_BACKEND):
+    for name in sorted({*list_backends()} - {_NEVER_FASTEST}, key=lambda name: (name != DEFAULT_BACKEND, name)):
         try:
             usable.append(create_backend(name))
         except UsageError as error:
@@ -212,15 +216,15 @@ def _flag(given: Mapping[str, Any], name: str) -> bool:
     return bool(value)
 
 
-def _folder(value: object) -> Path | None:
-    if value is None:
+def _path(given: Mapping[str, Any], name: str) -> Path | None:
+    if (value := given.get(name)) is None:
         return None
     if not isinstance(value, str | os.PathLike) or value == "":  # to `Path`, that is the current folder
-        raise UsageError(f"cache_dir must be a path, not {value!r}")
+        raise UsageError(f"{name} must be a path, not {value!r}")
     try:
-        folder = Path(value).expanduser().absolute()  # now: a resize may compile after a change of directory
+        path = Path(value).expanduser().absolute()  # now: a resize may compile after a change of directory
     except (OSError, RuntimeError, TypeError, ValueError) as error:
-        raise UsageError(f"cache_dir {value!r} cannot be used: {error}") from None
-    if "\0" in str(folder):
-        raise UsageError(f"cache_dir must be a path, not {value!r}")
-    return folder
+        raise UsageError(f"{name} {value!r} cannot be used: {error}") from None
+    if "\0" in str(path):
+        raise UsageError(f"{name} must be a path, not {value!r}")
+    return path

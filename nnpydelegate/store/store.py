@@ -6,13 +6,19 @@ from pathlib import Path
 from nnpydelegate.backend import Backend, Context
 from nnpydelegate.nnapi import Model
 from nnpydelegate.store.cache import DiskCache
+from nnpydelegate.store.digests import Digests
+from nnpydelegate.store.folder import Folder
+from nnpydelegate.store.scope import Scope
+from nnpydelegate.store.weights import SharedWeights
 
 
 class Store:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, path: Path | None) -> None:
+        self.digests = Digests()
+        self._folder = Folder(path) if path else Folder.of_user()
+        self._weights = SharedWeights(self._folder, self.digests)
 
     def context_for(self, model: Model, backend: Backend, level: int, context: Context) -> Context:
         """The same context, with a cache that is scoped to this model and a store for its weights."""
-        settings = (level, context.num_threads, context.allow_fp16, context.fixed_point_uint8)
-        return replace(context, cache=DiskCache(self._folder, model, backend, settings))
+        cache = DiskCache(self._folder, Scope(model, backend, level, context, self.digests))
+        return replace(context, cache=cache, weights=self._weights, turn=cache.turn)

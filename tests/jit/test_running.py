@@ -1,80 +1,247 @@
-"""Threads, the cache, and errors at run time."""
+"""Threads, compiling in worker processes, loading, and errors at run time."""
+
+import logging
+import os
+import sys
+import threading
 
 import numpy as np
 import pytest
 
 import nnpydelegate as nd
+from nnpydelegate.backend import Context, NativeCall
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit import JitBackend
-from nnpydelegate_backends.jit.native import llvm
+from nnpydelegate_backends.jit import JitBackend, backend
+from nnpydelegate_backends.jit.native import compiler, host, linker, llvm_worker
+from nnpydelegate_backends.jit.native.pages import Arenas
+from nnpydelegate_backends.jit.native.team_code import team_module
+from nnpydelegate_backends.jit.target import NEON, TARGETS
 from support.delegation import owners, run_script
-from support.networks import Network
-from support.runtime import allocated, run, run_reference_kernels, seeded_inputs
-
-THREADED = """
-import gc, threading, time
-from support.jit_harness import Harness, Executable, Program, compile_module, host_targets
-
-class Threaded(Harness):
-    def load(self, rendered, model):
-        assert max(rendered.layout.tasks) == 3
-        code = compile_module(rendered.text, self.machine)
-        return Executable(Program(rendered.layout, code, rendered.constants), model)
-
-b = ModelBuilder()
-x = b.input([1, 32, 32, 32])
-weights = np.random.default_rng(0).normal(0, 0.1, (32, 3, 3, 32)).astype(np.float32)
-for _ in range(2):
-    x = b.op("TRANSPOSE", [b.op("CONV_2D", [x, weights, weights[0, 0, 0]], x.shape), [0, 2, 1, 3]], x.shape)
-model = b.build(x)
-inputs = seeded_inputs(allocated(model))
-expected = run_reference_kernels(model, inputs)[0]
-
-def wrapped():
-    backend = Threaded(host_targets()[0].name, threads=3)
-    return nd.wrap(allocated(model), backends=[backend], strict=True, require_full=True)
-
-def is_right(interpreter):
-    return all(distance(run(interpreter, inputs)[0], expected) < 1e-5 for _ in range(30))
-
-def workers():
-    return [thread for thread in threading.enumerate() if thread.name == "nnpydelegate-jit"]
-"""
+from support.jit_harness import layers_model
+from support.runtime import allocated, distance, run, run_reference_kernels, seeded_inputs
 
 
-def test_workers_sleep_when_idle_survive_a_fork_and_leave_with_their_caller():
+class Recording(JitBackend):
+    def compile(self, model, context):
+        self.model, self.run = model, super().compile(model, context)
+        return self.run
+
+
+@pytest.fixture
+def nothing_recent(monkeypatch):
+    monkeypatch.setattr(compiler, "_recent", {})
+
+
+def check_wrapped(model, interpreter=None, **options):
+    interpreter = nd.wrap(interpreter or allocated(model), **{"backends": ["jit"], **options}, strict=True)
+    inputs = seeded_inputs(interpreter)
+    assert set(owners(interpreter)) == {"jit"}
+    assert distance(run(interpreter, inputs)[0], run_reference_kernels(model, inputs)[0]) < 1e-5
+    return interpreter
+
+
+@pytest.mark.one_runtime
+def test_workers_serve_any_caller_sleep_when_idle_and_come_back_after_a_fork():
     run_script(
-        THREADED
-        + """
-results = []
-callers = [threading.Thread(target=lambda: results.append(is_right(wrapped()))) for _ in range(2)]
-[caller.start() for caller in callers], [caller.join() for caller in callers]
-assert results == [True, True]
-gc.collect()
-[worker.join() for worker in workers()]
+        """
+        import threading, time
+        from nnpydelegate_backends.jit import backend
+        from support.jit_harness import layers_model
 
-interpreter = wrapped()
-assert is_right(interpreter) and len(workers()) == 2
-state = lambda worker: open(f"/proc/self/task/{worker.native_id}/stat").read().rsplit(")")[-1].split()[0]
-while {state(worker) for worker in workers()} != {"S"}:
-    time.sleep(0.01)
+        backend.usable_cores = lambda: 3
+        model = layers_model()
+        inputs = seeded_inputs(allocated(model))
+        expected = run_reference_kernels(model, inputs)[0]
+        wrapped = lambda: nd.wrap(allocated(model), backends="jit", num_threads=8, strict=True, require_full=True)
+        is_right = lambda it: all(distance(run(it, inputs)[0], expected) < 1e-5 for _ in range(20))
 
-if not (child := os.fork()):
-    os._exit(0 if is_right(interpreter) else 1)
-assert os.waitpid(child, 0)[1] == 0 and is_right(interpreter)
-""",
+        def workers():
+            stats = [(task / "stat").read_text() for task in Path("/proc/self/task").iterdir()]
+            return [stat.split()[2] for stat in stats if "(nnpydelegate)" in stat]
+
+        interpreter, results = wrapped(), []
+        assert is_right(interpreter) and len(workers()) == 2
+        callers = [threading.Thread(target=lambda: results.append(is_right(wrapped()))) for _ in range(2)]
+        [caller.start() for caller in callers], [caller.join() for caller in callers]
+        time.sleep(0.1)  # for the callers to leave /proc
+        assert results == [True, True] and len(workers()) in (2, 4)
+        while set(workers()) != {"S"}:
+            time.sleep(0.01)
+
+        if not (child := os.fork()):
+            os._exit(0 if is_right(interpreter) and len(workers()) == 2 else 1)
+        assert os.waitpid(child, 0)[1] == 0 and is_right(interpreter)
+        """,
         timeout=120,
     )
 
 
-def test_a_cached_program_is_not_compiled_again(tmp_path, monkeypatch):
-    model = Network(1, "int8").build(4)
-    inputs = seeded_inputs(allocated(model))
-    first = run(nd.wrap(allocated(model), backends=["jit"], cache_dir=tmp_path, require_full=True), inputs)
-    monkeypatch.delattr(llvm.binding, "parse_assembly")
-    interpreter = nd.wrap(allocated(model), backends=["jit"], cache_dir=tmp_path, strict=True)
-    assert set(owners(interpreter)) == {"jit"}
-    np.testing.assert_array_equal(run(interpreter, inputs)[0], first[0])
+@pytest.mark.one_runtime
+def test_a_hardened_process_compiles_without_llvm_in_it_and_can_fork_meanwhile(tmp_path):
+    run_script(
+        f"""
+        import ctypes, signal, sys, threading, pytest
+        from nnpydelegate_backends.jit.native.compiler import Compiler
+
+        ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)  # PR_SET_MDWE, on kernels that have it
+        def check():
+            it = nd.wrap(allocated(chain_model()), backends="jit", strict=True, cache_dir={str(tmp_path)!r})
+            return "jit" in owners(it) and np.allclose(run(it, [ROW])[0], chain(ROW), atol=1e-5)
+
+        compiling, forked, finish, results = threading.Event(), threading.Event(), Compiler.finish, []
+        Compiler.finish = lambda self: (compiling.set(), forked.wait(), finish(self))[-1]
+        (thread := threading.Thread(target=lambda: results.append(check()))).start()
+        compiling.wait()
+        child = os.fork()
+        forked.set()
+        if not child:
+            signal.alarm(60)
+            os._exit(not check())
+        thread.join()
+        assert results == [True] and os.waitpid(child, 0)[1] == 0 and "llvmlite" not in sys.modules
+        with pytest.raises(ChildProcessError):
+            os.wait()
+        """,
+        timeout=120,
+    )
+
+
+def test_threads_that_wrap_one_model_share_one_compile_and_a_warm_start_lowers_nothing(tmp_path, monkeypatch, caplog):
+    model, together = layers_model(), threading.Barrier(3)
+
+    class Together(JitBackend):
+        def compile(self, model, context):
+            together.wait()
+            return super().compile(model, context)
+
+    wrap = lambda: check_wrapped(model, backends=[Together()], cache_dir=tmp_path)  # noqa: E731
+    threads = [threading.Thread(target=wrap) for _ in range(3)]
+    with caplog.at_level(logging.INFO, "nnpydelegate"):
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    said = [record.getMessage() for record in caplog.records if record.name.endswith((".jit", ".cache"))]
+    assert sorted(message.split()[0] for message in said) == ["cache", "cache", "compiled"]
+    monkeypatch.delattr(backend, "generate")
+    check_wrapped(model, cache_dir=tmp_path)
+
+
+def test_equal_kernels_are_compiled_once_and_a_worker_that_dies_is_replaced(tmp_path, monkeypatch, nothing_recent):
+    send, requests = llvm_worker.send, []
+
+    def send_or_hang_up(connection, request):
+        requests.append(request)
+        connection.shutdown(2) if len(requests) == 1 else send(connection, request)
+
+    monkeypatch.setattr(llvm_worker, "send", send_or_hang_up)
+    recording = Recording()
+    check_wrapped(layers_model(layers=6, size=8), backends=[recording], cache_dir=tmp_path)
+    assert len(requests) - 1 == len(set(requests)) < len(recording.run._steps)
+
+
+def test_an_interrupted_compile_leaves_no_answer_behind_for_the_next(tmp_path, monkeypatch, nothing_recent):
+    def interrupt(connection):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(llvm_worker, "receive", interrupt)
+        check_wrapped(layers_model(1, 5), cache_dir=tmp_path)
+    check_wrapped(layers_model(1, 5), cache_dir=tmp_path)
+
+
+@pytest.mark.parametrize("executable", ["", "/usr/bin/an-application", "/nowhere/python"])
+def test_without_a_python_to_start_llvm_runs_in_the_process(tmp_path, monkeypatch, executable, nothing_recent):
+    monkeypatch.setattr(compiler, "_idle", [])
+    monkeypatch.setattr(sys, "executable", executable)
+    check_wrapped(layers_model(1, 4), cache_dir=tmp_path)
+    assert compiler._idle == []
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_profile_times_each_step_and_gives_the_same_outputs(threads, monkeypatch):
+    monkeypatch.setattr(backend, "usable_cores", lambda: threads)
+    recording = Recording()
+    interpreter = check_wrapped(layers_model(), backends=[recording], num_threads=threads)
+    inputs = seeded_inputs(interpreter)
+    (expected,) = run(interpreter, inputs)
+    outputs = [np.zeros_like(expected)]
+    assert isinstance(recording.run.bind(inputs, outputs), NativeCall)
+    assert max(recording.run._tasks) == threads
+    steps = recording.run.profile(inputs, outputs)
+    np.testing.assert_array_equal(outputs[0], expected)
+    assert len(steps) >= 2 and all(step.name and 0 < step.seconds < 60 for step in steps)
+
+
+def test_shapes_share_an_arena_and_one_that_finds_it_taken_uses_its_own():
+    recording, runs = Recording(), []
+    for size in (160, 128):
+        interpreter = check_wrapped(layers_model(size=size), backends=[recording])
+        runs.append(recording.run)
+    assert runs[0]._shared is runs[1]._shared is not None
+    assert not runs[1].arena.any()
+    inputs = seeded_inputs(interpreter)
+    (expected,) = run(interpreter, inputs)
+    runs[1]._shared[0], runs[1]._shared[64:] = 1, 0
+    np.testing.assert_array_equal(run(interpreter, inputs)[0], expected)
+    assert runs[1].arena.any() and not runs[1]._shared[64:].any()
+
+
+def test_an_arena_goes_with_its_last_user():
+    arenas = Arenas()
+    arenas.at_least(2**20)[100] = 1
+    assert arenas.at_least(2**20)[100] == 0
+
+
+def test_code_is_unmapped_with_its_executable():
+    def mappings():
+        with open("/proc/self/maps") as maps:
+            return maps.read().count("nnpydelegate-code")
+
+    recording = Recording()
+    check_wrapped(layers_model(1, 4), backends=[recording])
+    another = JitBackend().compile(recording.model, Context())
+    before = mappings()
+    del another
+    assert mappings() < before
+
+
+def test_the_host_is_seen_as_llvm_sees_it():
+    from llvmlite import binding
+
+    features, architecture = binding.get_host_cpu_features(), binding.get_process_triple().split("-")[0]
+    own = [target for target in TARGETS.values() if target.architecture == architecture]
+    assert host.host_targets() == [each for each in own if all(features.get(name) for name in each.features)]
+    known = {"neon", *host.X86_FEATURES, *host.ARM_FEATURES}
+    assert {name for target in TARGETS.values() for name in target.features} <= known
+
+
+def test_cores_are_bounded_by_affinity_and_by_every_quota_above_us(tmp_path, monkeypatch):
+    files = {
+        "cpu.max": "max 100000",
+        "pod/cpu.max": "250000 100000",
+        "pod/app/cpu.max": "800000 100000",
+        "cpu,cpuacct/cpu.cfs_quota_us": "150000\n",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        "cpu,cpuacct/seen/cpu.cfs_quota_us": "-1\n",
+        "cpu,cpuacct/seen/cpu.cfs_period_us": "100000\n",
+        "membership": "0::/pod/app\n3:cpu,cpuacct:/seen/unseen\n4:memory:/pod\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert host.cpu_quotas(tmp_path / "membership", tmp_path) == [8, 2.5, 1.5]
+    for allowed, quotas, cores in ((6, [8, 2.5], 3), (2, [8], 2), (4, [0.1], 1), (5, [], 5)):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, allowed=allowed: set(range(allowed)))
+        monkeypatch.setattr(host, "cpu_quotas", lambda *_, quotas=quotas: quotas)
+        assert host.usable_cores() == cores
+
+
+def test_the_team_links_for_arm_and_code_that_needs_a_library_does_not():
+    with compiler.Compiler() as session:
+        team = session.submit(team_module(NEON), NEON)
+        needy = session.submit("declare void @sin()\ndefine void @entry() {\ncall void @sin()\nret void\n}", NEON)
+        objects = session.finish()
+    assert linker.link_alone(objects[team])
+    with pytest.raises(RuntimeError, match="needs sin"):
+        linker.link([objects[needy]])
 
 
 @pytest.mark.parametrize("index", [-1, 3, 2**31 - 1])

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -11,19 +12,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
+from nnpydelegate.testing import ModelBuilder
 from nnpydelegate_backends.jit import JitBackend
-from nnpydelegate_backends.jit.artifact import ENTRY, Program
-from nnpydelegate_backends.jit.cpu.driver import render
-from nnpydelegate_backends.jit.native.executable import Executable
-from nnpydelegate_backends.jit.native.llvm import compile_module, host_targets
+from nnpydelegate_backends.jit.cpu.driver import generate
+from nnpydelegate_backends.jit.native import words
+from nnpydelegate_backends.jit.native.host import host_targets
+from nnpydelegate_backends.jit.native.loaded import LoadedArtifact, describe_call, explain_status
+from nnpydelegate_backends.jit.native.pages import Arenas
 from nnpydelegate_backends.jit.target import TARGETS
 
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
-
 POISON = 0xFF  # NaN as a float: it shows if uninitialised memory reaches a result
+
+
+def layers_model(layers=2, size=32):
+    """Convolutions with a transpose after each, so that each is a phase of its own."""
+    b = ModelBuilder()
+    x = b.input([1, size, size, 32])
+    weights = np.random.default_rng(0).normal(0, 0.1, (32, 3, 3, 32)).astype(np.float32)
+    for _ in range(layers):
+        x = b.op("TRANSPOSE", [b.op("CONV_2D", [x, weights, weights[0, 0, 0]], x.shape), [0, 2, 1, 3]], x.shape)
+    return b.build(x)
 
 
 def guarded(array, at_end):
@@ -40,7 +49,10 @@ def guarded(array, at_end):
 
 
 class Harness(JitBackend):
-    """`l2_bytes` makes small tensors run in strips, and `threads` is not limited to this machine's cores."""
+    """`l2_bytes` makes small tensors run in strips, and `threads` is not limited to this machine's cores.
+
+    `rendered` has the `artifact`, `steps` and `plan` of each compile.
+    """
 
     def __init__(self, target, l2_bytes=None, threads=1):
         super().__init__()
@@ -48,21 +60,20 @@ class Harness(JitBackend):
         self.threads, self.rendered = threads, []
 
     def compile(self, model, context):
-        self.rendered.append(render(model, self.machine, self.threads, context))
-        return self.load(self.rendered[-1], model)
+        self.rendered.append(generate(model, self.machine, self.threads, context, self.version))
+        return self.load(*self.rendered[-1][:2], model, self.threads)
 
 
 class Guarded(Harness):
-    def load(self, rendered, model):
-        program = Program(rendered.layout, compile_module(rendered.text, self.machine), rendered.constants)
-        executable = Executable(program, model)
+    def load(self, artifact, weights, model, threads):
+        loaded = LoadedArtifact(artifact, [guarded(each, True) for each in weights], model, threads, Arenas())
+        loaded._shared = None
 
         def run(inputs, outputs):
             for at_end in (False, True):
-                executable.arena = guarded(np.full_like(executable.arena, POISON), at_end)
-                executable.arena[0] = 0
+                loaded.arena = guarded(np.full_like(loaded.arena, POISON), at_end)
                 results = [guarded(np.zeros_like(output), at_end) for output in outputs]
-                executable([guarded(each, at_end) for each in inputs], results)
+                loaded([guarded(each, at_end) for each in inputs], results)
             for output, result in zip(outputs, results):
                 output[...] = result
 
@@ -70,48 +81,63 @@ class Guarded(Harness):
 
 
 class Emulated(Harness):
-    """A static program that reads all its memory from a file, runs each task, and writes the memory back."""
-
-    def load(self, rendered, model):
-        folder = tempfile.TemporaryDirectory()
-        operands = (*model.inputs, *model.outputs)
-        sizes = [
-            len(rendered.constants),
-            rendered.layout.arena_bytes,
-            *(np.prod(o.shape, dtype=int) * o.dtype.itemsize for o in operands),
-        ]
-        *starts, total = np.cumsum([0, *(size + -size % 64 for size in sizes)]).tolist()
-        path = Path(folder.name)
-        (path / "program.o").write_bytes(compile_module(rendered.text, self.machine))
-        (path / "start.s").write_text(_start(starts, total, sum(rendered.layout.tasks)))
-        subprocess.run(["aarch64-linux-gnu-as", "start.s", "-o", "start.o"], cwd=path, check=True)
-        subprocess.run(["aarch64-linux-gnu-ld", "start.o", "program.o", "-o", "program"], cwd=path, check=True)
-        cpu = "max" if self.machine.has_dot else "cortex-a53"
-
-        def run(inputs, outputs):
-            memory = np.full(total, POISON, np.uint8)
-            for start, array in zip(starts, [rendered.constants, np.zeros(1, np.uint8), *inputs]):
-                memory[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
-            memory.tofile(path / "memory")
-            with open(path / "memory", "rb") as source:
-                command = ["qemu-aarch64", "-cpu", cpu, "program"]
-                result = subprocess.run(command, cwd=folder.name, stdin=source, capture_output=True, check=True).stdout
-            if result[starts[1]]:
-                raise IndexError("an index is out of range")
-            for start, output in zip(starts[2 + len(inputs) :], outputs):
-                output[...] = np.frombuffer(result, output.dtype, output.size, start).reshape(output.shape)
-
-        return run
+    def load(self, artifact, weights, model, threads):
+        return emulated(artifact, weights, "max" if self.machine.has_dot else "cortex-a53")
 
 
-def _start(starts, total, tasks):
-    def system_call(number, descriptor):
-        return [f"mov x8, {number}", f"mov x0, {descriptor}", "ldr x1, =memory", f"ldr x2, ={total}", "svc 0"]
+def emulated(artifact, weights, cpu):
+    """A `run` that puts all memory in an AArch64 program, which makes the call and then writes its memory out."""
 
-    calls = [f"ldr x0, =bases; mov x1, {task}; bl {ENTRY}" for task in range(tasks)]
-    read, write, leave = system_call(63, 0), system_call(64, 1), system_call(93, 0)
-    data = ["bases:", *(f".quad memory + {start}" for start in starts), f".bss; .balign 64; memory: .skip {total}"]
-    return "\n".join([".global _start; _start:", *read, *calls, *write, *leave, ".balign 8", *data, ""])
+    def run(inputs, outputs):
+        memory = bytearray(_PAGE)
+
+        def place(data, alignment=64):
+            memory.extend([POISON] * (-len(memory) % alignment))
+            memory.extend(data)
+            return _BASE + len(memory) - len(data)
+
+        driver, kernels = place(artifact.driver, _PAGE), place(artifact.kernels, _PAGE)
+        constants, arena = place(artifact.constants, _PAGE), place(bytes([POISON]) * artifact.arena_bytes)
+        arguments = [place(array.tobytes()) for array in inputs]
+        results = [place(bytes([POISON]) * array.nbytes) for array in outputs]
+        arguments += results + [place(array.tobytes()) for array in weights]
+        call = place(b"")
+        place(np.array(describe_call(call, kernels, constants, arena, arguments), np.uint64).tobytes())
+        start = _program_start(driver, call, len(memory))
+        memory[: len(start)] = start
+        with tempfile.TemporaryDirectory() as folder:
+            (program := Path(folder, "program")).write_bytes(memory)
+            program.chmod(0o700)
+            after = subprocess.run(["qemu-aarch64", "-cpu", cpu, program], capture_output=True, check=True).stdout
+        if status := after[call - _BASE + 8 * words.STATUS]:
+            raise explain_status(status)
+        for address, output in zip(results, outputs):
+            output[...] = np.frombuffer(after, output.dtype, output.size, address - _BASE).reshape(output.shape)
+
+    return run
+
+
+_BASE, _PAGE = 0x10000000, 4096
+
+
+def _program_start(driver, call, size):
+    """The ELF headers of one segment, and the code that calls the driver, writes the segment out and exits."""
+
+    def move(register, number):  # MOVZ, and MOVK for the upper half
+        return [0xD2800000 | (number & 0xFFFF) << 5 | register, 0xF2A00000 | (number >> 16) << 5 | register]
+
+    call_x1, system_call = 0xD63F0020, 0xD4000001
+    code = [*move(0, call), *move(1, driver), call_x1]
+    code += [*move(0, 1), *move(1, _BASE), *move(2, size), *move(8, 64), system_call]
+    code += [*move(0, 0), *move(8, 93), system_call]
+    header = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 2, 183, 1, _BASE + 120, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    segment = struct.pack("<IIQQQQQQ", 1, 7, 0, _BASE, _BASE, size, size, _PAGE)
+    return header + segment + struct.pack(f"<{len(code)}I", *code)
+
+
+def require_qemu():
+    if not shutil.which("qemu-aarch64"):
+        (pytest.fail if os.environ.get("NNPYDELEGATE_TEST_TOOLS") else pytest.skip)("needs qemu-user")
 
 
 def backend_for(target, **arguments):
@@ -120,8 +146,5 @@ def backend_for(target, **arguments):
         return Guarded(target, **arguments)
     if TARGETS[target].is_x86:
         pytest.skip(f"this CPU cannot run {target}")
-    if not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-ld")):
-        (pytest.fail if os.environ.get("NNPYDELEGATE_TEST_TOOLS") else pytest.skip)(
-            "needs qemu-user and binutils-aarch64-linux-gnu"
-        )
+    require_qemu()
     return Emulated(target, **arguments)

@@ -1,19 +1,26 @@
-"""The backend's interface. LLVM is loaded only to compile, so that reports stay quick."""
+"""The backend's interface."""
 
 import hashlib
-import os
+import logging
+import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from nnpydelegate.backend import Backend, Context, Run
-from nnpydelegate.nnapi import Model, Operation
-from nnpydelegate_backends.jit.artifact import Program
+from nnpydelegate.nnapi import Array, Model, Operation
+from nnpydelegate_backends.jit.artifact import Artifact, stored_arrays
+from nnpydelegate_backends.jit.cpu.driver import generate
 from nnpydelegate_backends.jit.lower import Steps
-from nnpydelegate_backends.jit.native.pages import release_free_memory
+from nnpydelegate_backends.jit.native.host import host_targets, usable_cores
+from nnpydelegate_backends.jit.native.loaded import LoadedArtifact
+from nnpydelegate_backends.jit.native.pages import Arenas, release_free_memory
+from nnpydelegate_backends.jit.native.words import MOST_THREADS
 from nnpydelegate_backends.jit.target import AVX2, TARGETS, Target
 
 _MOST_HASHED_BYTES = 1024
+
+_log = logging.getLogger("nnpydelegate.jit")
 
 
 @cache
@@ -25,25 +32,43 @@ def _source_digest() -> str:
 
 def _digest(op: Operation) -> bytes | None:
     """Equal for operations that lower alike. None for layers with weights, which are slower to hash than to lower."""
-    described: list[object] = [op.type.name]
+    described: list[object] = [op.type.name, op.params]
     for each in (*op.inputs, *op.outputs):
-        if each.channel_scales is not None or (each.value is not None and each.value.nbytes > _MOST_HASHED_BYTES):
+        if each.channel_scales is not None or each.model or (each.is_constant and each.plain is None):
             return None
-        data = None if each.value is None else each.value.tobytes()
+        if each.plain is not None and each.plain.nbytes > _MOST_HASHED_BYTES:
+            return None
+        data = None if each.plain is None else each.plain.tobytes()
         described.append((int(each.type), each.shape, each.scale, each.zero_point, each.omitted, data))
     return hashlib.sha256(repr(described).encode()).digest()
 
 
-def _generate(model: Model, target: Target, threads: int, context: Context) -> Program:
-    from nnpydelegate_backends.jit.cpu.driver import render
-    from nnpydelegate_backends.jit.native.llvm import compile_module
+def _key(target: Target, threads: int) -> str:
+    return f"code for {target.name}, threads: {threads}"
 
-    # The steps are dropped at once: they hold copies of the weights.
-    text, constants, layout = render(model, target, threads, context)[:3]
+
+def _find(model: Model, context: Context, key: str) -> tuple[Artifact, list[Array]] | None:
+    """An artifact is of no use once any of its packed weights has gone."""
+    if (data := context.cache.get(key)) is None:
+        return None
+    artifact, weights = Artifact.from_bytes(data), []
+    for name in artifact.packed:
+        if (packed := context.weights.find(name)) is None:
+            return None
+        weights.append(packed)
+    stored = stored_arrays(model) if artifact.borrowed else []
+    return artifact, weights + [stored[position] for position in artifact.borrowed]
+
+
+def _make(model: Model, context: Context, target: Target, threads: int) -> tuple[Artifact, list[Array]]:
+    started = time.perf_counter()
+    # The steps are dropped at once: they may hold copies of the weights.
+    artifact, weights = generate(model, target, threads, context, _source_digest())[:2]
+    context.cache.put(_key(target, threads), artifact.to_bytes())
     release_free_memory()
-    object_code = compile_module(text, target)
-    release_free_memory()
-    return Program(layout, object_code, constants)
+    seconds = time.perf_counter() - started
+    _log.info("compiled %d steps for %s in %.2f s", len(artifact.labels), target.name, seconds)
+    return artifact, weights
 
 
 class JitBackend(Backend):
@@ -56,7 +81,8 @@ class JitBackend(Backend):
             raise ValueError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
         self._target_name = target
         self._accepted: set[bytes] = set()
-        self.version = f"1+{_source_digest()}" + (f".{target}" if target else "")
+        self._arenas = Arenas()
+        self.version = f"1+{_source_digest()}"
 
     def check(self, op: Operation) -> None:
         # Lowering is the check. What it declines is the same for every target, and at each level of a report's sweep.
@@ -67,26 +93,36 @@ class JitBackend(Backend):
             self._accepted.add(digest)
 
     def compile(self, model: Model, context: Context) -> Run:
-        from nnpydelegate_backends.jit.native.executable import Executable
-        from nnpydelegate_backends.jit.native.team import MOST_THREADS
+        target, wanted = self.running_target, min(context.num_threads, MOST_THREADS)
+        threads = min(wanted, usable_cores()) if wanted > 1 else 1
+        with context.turn(_key(target, threads)):
+            # What was prepared for more threads than there are cores also runs on fewer.
+            found = (_find(model, context, _key(target, count)) for count in sorted({threads, wanted}))
+            artifact, weights = next(filter(None, found), None) or _make(model, context, target, threads)
+        return self.load(artifact, weights, model, threads)
 
-        target = self.target
-        threads = max(1, min(context.num_threads, os.cpu_count() or 1, MOST_THREADS))
-        key = f"program-{target.name}-{threads}"
-        data = context.cache.get(key)
-        if data is None:
-            data = _generate(model, target, threads, context).to_bytes()
-            context.cache.put(key, data)
-        return Executable(Program.from_bytes(data), model)
+    def load(self, artifact: Artifact, weights: Sequence[Array], model: Model, threads: int) -> Run:
+        return LoadedArtifact(artifact, weights, model, threads, self._arenas)
+
+    def host_targets(self) -> list[str]:
+        return [target.name for target in host_targets()]
+
+    def for_target(self, name: str) -> "JitBackend":
+        return type(self)(name)
+
+    def prepare(self, model: Model, context: Context) -> None:
+        """Leave in the context what `compile` will look for. The target need not be one that runs here."""
+        target = TARGETS[self._target_name] if self._target_name else self.running_target
+        threads = min(context.num_threads, MOST_THREADS)
+        if not _find(model, context, _key(target, threads)):
+            _make(model, context, target, threads)
 
     def devices(self) -> Sequence[str]:
-        return (f"CPU ({self.target.name})",)
+        return (f"CPU ({self.running_target.name})",)
 
     @property
-    def target(self) -> Target:
-        from nnpydelegate_backends.jit.native.llvm import host_targets
-
-        for target in host_targets():
-            if self._target_name in (None, target.name):
-                return target
+    def running_target(self) -> Target:
+        for name in self.host_targets():
+            if self._target_name in (None, name):
+                return TARGETS[name]
         raise RuntimeError(f"this CPU lacks {self._target_name or 'both AVX2 and NEON'}")

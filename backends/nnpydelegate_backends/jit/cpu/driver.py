@@ -1,8 +1,4 @@
-"""From a model to the text of one LLVM module, and the constants that it reads.
-
-The module exports `run_task(bases, task)`, which makes the calls that a table lists for that task. `bases` points to
-the addresses of the constants, the arena, and then each input and output.
-"""
+"""From a model to an artifact: each distinct kernel's code, and the tables that say how the driver calls them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,41 +7,79 @@ import numpy as np
 
 from nnpydelegate.backend import Context
 from nnpydelegate.nnapi import Array, Model
-from nnpydelegate_backends.jit.artifact import ENTRY, Layout
-from nnpydelegate_backends.jit.cpu.codegen.float_mode import denormals_flushed
-from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
-from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
-from nnpydelegate_backends.jit.cpu.codegen.value import I64, PTR, VOID, Value
+from nnpydelegate_backends.jit.artifact import Artifact
+from nnpydelegate_backends.jit.cpu.constants import Constants, Place
 from nnpydelegate_backends.jit.cpu.frame import ConstantPool, Frame, Packed, Scratch
 from nnpydelegate_backends.jit.cpu.kernels.gather import BAD_INDEX
 from nnpydelegate_backends.jit.cpu.kernels.step import Step
-from nnpydelegate_backends.jit.cpu.schedule.dependencies import Dependencies
-from nnpydelegate_backends.jit.cpu.schedule.memory import ALIGNMENT, aligned, place_rings, place_shared
-from nnpydelegate_backends.jit.cpu.schedule.strips import Call, Strips
-from nnpydelegate_backends.jit.ir.views import Buffer, View
+from nnpydelegate_backends.jit.cpu.schedule.memory import Region, aligned, place_rings, place_shared
+from nnpydelegate_backends.jit.cpu.schedule.strips import Strips
+from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.native import words
+from nnpydelegate_backends.jit.native.compiler import Compiler
+from nnpydelegate_backends.jit.native.driver_code import driver_module, kernel_module
+from nnpydelegate_backends.jit.native.linker import link, link_alone
+from nnpydelegate_backends.jit.native.team_code import team_module
 from nnpydelegate_backends.jit.pipeline import schedule_model
 from nnpydelegate_backends.jit.target import Target
 
-CONSTANTS, ARENA, ARGUMENTS = range(3)
+_RANGES = words.ROW_SIZES[words.CALL_TABLE] - 1
+
+Row = Sequence[int]
 
 
-class Rendered(NamedTuple):
-    text: str
-    constants: Array
-    layout: Layout
+class Generated(NamedTuple):
+    artifact: Artifact
+    weights: list[Array]  # the packed ones, and then the borrowed ones
     steps: Sequence[Step]
     plan: Sequence[Strips]
 
 
-def render(model: Model, target: Target, threads: int, context: Context, profile: bool = False) -> Rendered:
-    """With `profile`, the arena's second cache line starts an int64 per step, to which each call adds its cycles."""
-    work, plan = schedule_model(model, target, threads, context)
-    return _Module(work, plan, target, profile).render()
+def generate(model: Model, target: Target, threads: int, context: Context, version: str) -> Generated:
+    with Compiler() as compiler:
+        work, plan = schedule_model(model, target, threads, context)
+        phases = _tasks_by_phase(plan)
+        tasks = [len(phase) for phase in phases]
+        driver = compiler.submit(driver_module(target), target)
+        team = compiler.submit(team_module(target), target) if max(tasks, default=1) > 1 else None
+
+        pool, rings = ConstantPool(), {buffer: size for strips in plan for buffer, size in strips.rings.items()}
+        kernels, pointees = [], []
+        for step in work.steps:
+            frame = Frame(target, rings, pool)
+            step.emit(frame)
+            kernels.append(compiler.submit(kernel_module(frame.code, _RANGES), target))
+            pointees.append(frame.pointees)
+
+        constants = Constants(model, context.weights, pool, f"{version} {target.name}")
+        pointers = _Pointers(constants, place_shared(work, plan, 0), place_rings(plan))
+        for each in pointees:
+            pointers.add_step(each)
+            compiler.advance()
+        objects = compiler.finish()
+
+    distinct = list(dict.fromkeys(kernels))
+    code, entries = link([objects[kernel] for kernel in distinct])
+    offsets = dict(zip(distinct, entries))
+    arguments = len(model.inputs) + len(model.outputs)
+    artifact = Artifact(
+        kernels=code,
+        driver=link_alone(objects[driver]),
+        team=link_alone(objects[team]) if team else b"",
+        constants=_constants_block(phases, [offsets[kernel] for kernel in kernels], pointers, arguments),
+        packed=[key for key, _ in constants.packed],
+        borrowed=[position for position, _ in constants.borrowed],
+        arena_bytes=pointers.shared.size + pointers.private_size * max(tasks, default=0),
+        tasks=tasks,
+        labels=[step.label for step in work.steps],
+        operations=[list(step.operations) for step in work.steps],
+    )
+    return Generated(artifact, [array for _, array in (*constants.packed, *constants.borrowed)], work.steps, plan)
 
 
-def _tasks_by_phase(plan: Sequence[Strips]) -> list[list[list[Call]]]:
+def _tasks_by_phase(plan: Sequence[Strips]) -> list[list[list[Row]]]:
     """Neighbouring stages that one thread runs need no barrier between them."""
-    phases: list[list[list[Call]]] = []
+    phases: list[list[list[Row]]] = []
     for strips in plan:
         if phases and len(phases[-1]) == len(strips.tasks) == 1:
             phases[-1][0].extend(strips.tasks[0])
@@ -54,98 +88,73 @@ def _tasks_by_phase(plan: Sequence[Strips]) -> list[list[list[Call]]]:
     return phases
 
 
-def _scratch_bytes(frame: Frame) -> int:
-    return sum(aligned(each.nbytes) for each in frame.pointees if isinstance(each, Scratch))
+class _Pointers:
+    """What each step's parameters point to: a place among the constants, or a base and an offset."""
 
+    def __init__(self, constants: Constants, shared: Region, rings: Region) -> None:
+        self.constants, self.shared, self._rings = constants, shared, rings
+        self.private_size = rings.size
+        self.by_step: list[list[Place | tuple[int, int]]] = []
 
-class _Module:
-    def __init__(self, work: Dependencies, plan: Sequence[Strips], target: Target, profile: bool) -> None:
-        self.work, self.plan, self.target, self.profile = work, plan, target, profile
-        self.shared = place_shared(work, plan, ALIGNMENT + aligned(8 * len(work.steps)) * profile)
-        self.shared.offsets[BAD_INDEX] = 0
-        self.rings = place_rings(plan)
-        self.private_size = self.rings.size
-        self.constants: dict[Buffer, int] = {}
-        self.constants_size = 0
-        self.pool = ConstantPool()
-        self.kernels: dict[str, str] = {}  # equal steps share their code
-        self.driver = Function(target)
-        self.bases = Pointer(self.driver.parameter(PTR), np.dtype(np.int64))
-
-    def render(self) -> Rendered:
-        rings = {buffer: size for strips in self.plan for buffer, size in strips.rings.items()}
-        frames = [Frame(self.target, rings, self.pool) for _ in self.work.steps]
-        for step, frame in zip(self.work.steps, frames):
-            step.emit(frame)
-        phases = _tasks_by_phase(self.plan)
-        self._emit_driver(frames, phases)
-
-        definitions = [text.replace("@kernel(", f"@{name}(", 1) for text, name in self.kernels.items()]
-        functions = [self.driver, *(frame.code for frame in frames)]
-        text = module_text(self.target, functions, [*definitions, self.driver.definition(ENTRY, linkage="")])
-        constants = np.zeros(self.constants_size, np.uint8)
-        for buffer, offset in self.constants.items():
-            constants[offset : offset + buffer.nbytes].view(buffer.dtype)[:] = buffer.data
-        buffers = {each.buffer for frame in frames for each in frame.pointees if isinstance(each, View)}
-        layout = Layout(
-            arena_bytes=self.shared.size + self.private_size * max(map(len, phases)),
-            tasks=[len(tasks) for tasks in phases],
-            checks_indexes=BAD_INDEX in buffers,
-        )
-        return Rendered(text, constants, layout, self.work.steps, self.plan)
-
-    def _emit_driver(self, frames: list[Frame], phases: list[list[list[Call]]]) -> None:
-        code = self.driver
-        tasks = [(thread, calls) for phase in phases for thread, calls in enumerate(phase)]
-        ends = np.cumsum([len(calls) for _, calls in tasks])
-        task_table = np.array([(end - len(calls), end, thread) for end, (thread, calls) in zip(ends, tasks)], np.int32)
-        call_table = np.array([call for _, calls in tasks for call in calls], np.int32)
-        self.private_size += max(map(_scratch_bytes, frames))
-
-        task = code.parameter(I64)
-        with denormals_flushed(code):
-            first, end, thread = self._table_row(task_table, task)
-            for position in code.loop(first, end):
-                step, *ranges = self._table_row(call_table, position)
-                private = self._base(ARENA) + (thread * self.private_size + self.shared.size)
-                started = code.call(I64, "llvm.readcyclecounter") if self.profile else None
-                for frame in code.switch(step, frames):
-                    name = self.kernels.setdefault(frame.code.definition("kernel"), f"kernel{len(self.kernels)}")
-                    code.call(VOID, name, *ranges, *self._addresses(frame, private))
-                if started:
-                    counter = (self._base(ARENA) + ALIGNMENT).as_type(np.int64) + step
-                    counter.write(counter.read() + code.call(I64, "llvm.readcyclecounter") - started)
-
-    def _table_row(self, table: Array, row: Value) -> list[Value]:
-        start = self._constant(View.constant(table).buffer).as_type(table.dtype) + row * table.shape[1]
-        return [(start + column).read().to("i64") for column in range(table.shape[1])]
-
-    def _base(self, which: int) -> Pointer:
-        return Pointer(self.driver.emit(PTR, f"load ptr, {(self.bases + which).address}"), np.dtype(np.uint8))
-
-    def _constant(self, buffer: Buffer) -> Pointer:
-        if buffer not in self.constants:
-            self.constants[buffer] = self.constants_size
-            self.constants_size += aligned(buffer.nbytes)
-        return self._base(CONSTANTS) + self.constants[buffer]
-
-    def _addresses(self, frame: Frame, private: Pointer) -> list[Value]:
-        pointers, scratch = [], self.rings.size
-        for pointee in frame.pointees:
+    def add_step(self, pointees: Sequence[View | Scratch | Packed]) -> None:
+        pointers: list[Place | tuple[int, int]] = []
+        scratch = self._rings.size
+        for pointee in pointees:
             if isinstance(pointee, Scratch):
-                pointers.append(private + scratch)
+                pointers.append((words.PRIVATE, scratch))
                 scratch += aligned(pointee.nbytes)
-                continue
-            if isinstance(pointee, Packed):
-                pointee = self.pool.view(pointee.make())
-            buffer = pointee.buffer
-            if buffer.data is not None:
-                start = self._constant(buffer)
-            elif buffer.argument is not None:
-                start = self._base(ARGUMENTS + buffer.argument)
-            elif buffer in self.rings.offsets:
-                start = private + self.rings.offsets[buffer]
+            elif isinstance(pointee, Packed):
+                pointers.append(self.constants.place_packed(pointee))
             else:
-                start = self._base(ARENA) + self.shared.offsets[buffer]
-            pointers.append(start + pointee.offset * buffer.dtype.itemsize)
-        return [pointer.address for pointer in pointers]
+                pointers.append(self._start_of(pointee))
+        self.by_step.append(pointers)
+        self.private_size = max(self.private_size, scratch)
+
+    def _start_of(self, view: View) -> Place | tuple[int, int]:
+        buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+        if buffer is BAD_INDEX:
+            return words.CALL, 8 * words.STATUS
+        if buffer.data is not None:
+            place = self.constants.place(buffer)
+            return place._replace(offset=place.offset + offset)
+        if buffer.argument is not None:
+            return words.ARGUMENTS + buffer.argument, offset
+        if buffer in self._rings.offsets:
+            return words.PRIVATE, self._rings.offsets[buffer] + offset
+        return words.ARENA, self.shared.offsets[buffer] + offset
+
+    def rows(self, arguments: int, small_start: int) -> list[Row]:
+        packed = words.ARGUMENTS + arguments
+        homes = {
+            "small": (words.CONSTANTS, small_start),
+            "packed": (packed, 0),
+            "borrowed": (packed + len(self.constants.packed), 0),
+        }
+        return [
+            (homes[each.home][0] + each.number, homes[each.home][1] + each.offset) if isinstance(each, Place) else each
+            for pointers in self.by_step
+            for each in pointers
+        ]
+
+
+def _constants_block(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointers, arguments: int) -> bytes:
+    """The head, the tables that `words.py` describes, and the small constants."""
+    tables: dict[int, list[Row]] = {table: [] for table in words.ROW_SIZES}
+    calls = tables[words.CALL_TABLE]
+    for phase in phases:
+        for number, task in enumerate(phase):
+            private = pointers.shared.size + number * pointers.private_size
+            tables[words.TASK_TABLE].append((len(calls), len(calls) + len(task), private))
+            calls += task
+    counts = [len(each) for each in pointers.by_step]
+    ends = np.cumsum(counts).tolist()
+    tables[words.STEP_TABLE] = [(kernel, end - count, end) for kernel, count, end in zip(kernels, counts, ends)]
+
+    head, position = np.zeros(words.LINE, np.int64), 8 * words.LINE
+    head[words.TASK_COUNT], head[words.MOST_POINTERS] = len(tables[words.TASK_TABLE]), max(counts, default=0)
+    for table, rows in tables.items():
+        head[table] = position
+        position += 8 * words.ROW_SIZES[table] * (sum(counts) if table == words.POINTER_TABLE else len(rows))
+    tables[words.POINTER_TABLE] = pointers.rows(arguments, small_start=aligned(position))
+    parts = [head.data, *(np.array(rows, np.int64).tobytes() for rows in tables.values())]
+    return b"".join([*parts, bytes(aligned(position) - position), pointers.constants.small_bytes().data])

@@ -1,1 +1,1 @@
-"""Turning IR into machine code, and running it."""
+"""Turning IR into machine code, and running it. Only the worker processes of `compiler.py` load LLVM."""

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import weakref
 
 import numpy as np
 
@@ -24,7 +25,25 @@ def allocate(size: int) -> Array:
     return block[-block.ctypes.data % alignment :][:size]
 
 
+class Arenas:
+    """Executables that rarely run at the same time, such as those of one model's shapes, work in the same memory."""
+
+    def __init__(self) -> None:
+        self._largest: weakref.ref[Array] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Arenas, ()  # a backend may be sent to another process
+
+    def at_least(self, size: int) -> Array:
+        """A line that says whether the arena is taken, and then the arena. Pages cost nothing until they are used."""
+        block = self._largest() if self._largest else None
+        if block is None or len(block) < CACHE_LINE + size:
+            block = allocate(4 * size)  # so that growing shapes leave few smaller ones behind
+            self._largest = weakref.ref(block)
+        return block
+
+
 def release_free_memory() -> None:
-    """glibc keeps what the compiler has freed, which would then count against the application for good."""
+    """glibc keeps what a compile has freed, which would then count against the application for good."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))

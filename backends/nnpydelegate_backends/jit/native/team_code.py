@@ -1,52 +1,35 @@
 """The native side of a team of threads.
 
 Anyone may claim any task, so the caller never waits for a worker to wake: at worst it does everything itself.
-Both structures are arrays of 64-bit words, with a cache line for each word that threads write.
+A team starts its workers when a job first needs them, and they sleep between jobs until the process ends.
 """
 
+import functools
 from collections.abc import Callable
-
-import numpy as np
 
 from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import I32, I64, PTR, VOID, Value
+from nnpydelegate_backends.jit.native import words
+from nnpydelegate_backends.jit.native.driver_code import as_word, follow, update, words_at, words_parameter
+from nnpydelegate_backends.jit.native.linker import ENTRY
+from nnpydelegate_backends.jit.native.words import LINE
 from nnpydelegate_backends.jit.target import Target
-
-LINE = 8
-
-# A team. Each worker then has a line of its own: whether it sleeps, and the lock that it sleeps on.
-ACQUIRE, RELEASE, YIELD, STOP = range(4)
-JOB, EPOCH, ACTIVE, WORKERS = LINE, LINE + 1, 2 * LINE, 3 * LINE
-ASLEEP, LOCK = range(2)
-
-# A job. Each task then has a line: whether it is claimed. STARTS points to each phase's first task, and the total.
-RUN_TASK, BASES, PHASES, STARTS, HELPERS = range(5)
-COMPLETED, CLAIMS = LINE, 2 * LINE
 
 # Before sleeping, a worker waits about a tenth of a millisecond for the next call: waking takes about as long.
 LINGER_SPINS = 4000
 SPINS_BEFORE_YIELDING = 500
 
 
-def _words(code: Function) -> Pointer:
-    return Pointer(code.parameter(PTR), np.dtype(np.int64))
-
-
-def _address(word: Value) -> Value:
-    return word.code.emit(PTR, f"inttoptr {word} to ptr")
-
-
 def _load(word: Pointer) -> Value:
     return word.address.code.emit(I64, f"load atomic i64, {word.address} seq_cst, align 8")
 
 
-def _update(word: Pointer, operation: str, value: Value | int) -> Value:
-    code = word.address.code
-    return code.emit(I64, f"atomicrmw {operation} {word.address}, {code.index(value)} seq_cst")
+def _call_c(system: Pointer, name: str, *arguments: Value) -> Value:
+    return system.address.code.call(I32, follow(system + words.SYSTEM_FUNCTIONS.index(name)).address, *arguments)
 
 
-def _spin(code: Function, is_over: Callable[[Value], Value], team: Pointer) -> None:
+def _spin(code: Function, is_over: Callable[[Value], Value], system: Pointer) -> None:
     """Until `is_over(spins)`. A long wait offers the core to whichever thread it is waiting for."""
     done = code.fresh_name()
     for spins in code.loop(0, 2**62):
@@ -58,7 +41,7 @@ def _spin(code: Function, is_over: Callable[[Value], Value], team: Pointer) -> N
         else:
             code.call(VOID, "llvm.aarch64.isb", code.constant(I32, 15))
         with code.when(((spins + 1) % SPINS_BEFORE_YIELDING).equals(0)):
-            code.call(I32, _address((team + YIELD).read()))
+            _call_c(system, "sched_yield")
     code.jump(done)
     code.start_block(done)
 
@@ -66,70 +49,95 @@ def _spin(code: Function, is_over: Callable[[Value], Value], team: Pointer) -> N
 def _participate(target: Target) -> Function:
     """Go through a job's phases. Each thread tries its own task first, whose data its cache is likely to hold."""
     code = Function(target)
-    team, job, thread = _words(code), _words(code), code.parameter(I64)
-    starts = Pointer(_address((job + STARTS).read()), job.dtype)
-    for phase in code.loop(0, (job + PHASES).read()):
+    job, thread = words_parameter(code), code.parameter(I64)
+    starts, system = follow(job + words.STARTS), follow(job + words.SYSTEM)
+    for phase in code.loop(0, (job + words.PHASES).read()):
         first, end = (starts + phase).read(), (starts + phase + 1).read()
         with code.when(thread < end - first):
-            _spin(code, lambda _, first=first: _load(job + COMPLETED) >= first, team)  # type: ignore[misc]
+            _spin(code, lambda _, first=first: _load(job + words.COMPLETED) >= first, system)  # type: ignore[misc]
             for turn in code.loop(first + thread, end + thread):
                 task = turn.where(turn < end, turn - end + first)
-                claim = job + CLAIMS + task * LINE
-                with code.when(_load(claim).equals(0)), code.when(_update(claim, "xchg", 1).equals(0)):
-                    code.call(VOID, _address((job + RUN_TASK).read()), _address((job + BASES).read()), task)
-                    _update(job + COMPLETED, "add", 1)
+                claim = job + words.CLAIMS + task * LINE
+                with code.when(_load(claim).equals(0)), code.when(update(claim, "xchg", 1).equals(0)):
+                    code.call(VOID, follow(job + words.RUN_TASK).address, follow(job + words.JOB_CALL).address, task)
+                    update(job + words.COMPLETED, "add", 1)
     return code
 
 
 def _lead(target: Target) -> Function:
     code = Function(target)
-    team, job = _words(code), _words(code)
-    total = (Pointer(_address((job + STARTS).read()), job.dtype) + (job + PHASES).read()).read()
+    job = words_parameter(code)
+    total = (follow(job + words.STARTS) + (job + words.PHASES).read()).read()
     for line in code.loop(0, total + 1):
-        (job + COMPLETED + line * LINE).write(code.index(0))
-    _update(team + JOB, "xchg", code.emit(I64, f"ptrtoint {job.address} to i64"))
-    _update(team + EPOCH, "add", 1)
-    for number in code.loop(0, (job + HELPERS).read()):
-        worker = team + WORKERS + number * LINE
-        with code.when(_update(worker + ASLEEP, "xchg", 0).differs(0)):
-            code.call(VOID, _address((team + RELEASE).read()), _address((worker + LOCK).read()))
-    code.call(VOID, "participate", team.address, job.address, code.index(0))
-    _spin(code, lambda _: _load(job + COMPLETED) >= total, team)
-    # The job may be freed after this call, so no worker may still be looking at it.
-    _update(team + JOB, "xchg", 0)
-    _spin(code, lambda _: _load(team + ACTIVE).equals(0), team)
+        (job + words.COMPLETED + line * LINE).write(code.index(0))
+    for number in code.loop(0, words.MOST_TEAMS):
+        team = follow(job + words.TEAMS) + number * words.TEAM_WORDS
+        with code.when(update(team + words.TAKEN, "xchg", 1).equals(0)):
+            _run_with(team, job, total)
+            update(team + words.TAKEN, "xchg", 0)
+            code.emit(VOID, "ret void")
+            code.start_block(code.fresh_name())
+    code.call(VOID, "participate", job.address, code.index(0))
     return code
+
+
+def _run_with(team: Pointer, job: Pointer, total: Value) -> None:
+    code, system, helpers = job.address.code, follow(job + words.SYSTEM), (job + words.HELPERS).read()
+    update(team + words.TEAM_JOB, "xchg", as_word(job.address))
+    update(team + words.EPOCH, "add", 1)
+    for number in code.loop(0, helpers):
+        worker = team + words.WORKERS + number * LINE
+        with code.when(number.equals((team + words.SIZE).read())):
+            _start_worker(team, worker, number, system)
+        with code.when(update(worker + words.ASLEEP, "xchg", 0).differs(0)):
+            _call_c(system, "sem_post", (worker + words.SEMAPHORE).address)
+    code.call(VOID, "participate", job.address, code.index(0))
+    _spin(code, lambda _: _load(job + words.COMPLETED) >= total, system)
+    # The job may be freed after this call, so no worker may still be looking at it.
+    update(team + words.TEAM_JOB, "xchg", 0)
+    _spin(code, lambda _: _load(team + words.ACTIVE).equals(0), system)
+
+
+def _start_worker(team: Pointer, worker: Pointer, number: Value, system: Pointer) -> None:
+    """If the system has no thread to give, the team stays as it is."""
+    code, thread = team.address.code, worker + words.THREAD
+    (team + words.TEAM_SYSTEM).write(as_word(system.address))
+    (worker + words.TEAM).write(as_word(team.address))
+    (worker + words.NUMBER).write(number)
+    _call_c(system, "sem_init", (worker + words.SEMAPHORE).address, code.constant(I32, 0), code.constant(I32, 0))
+    arguments = (thread.address, Value(code, PTR, "null"), Value(code, PTR, "@work"), worker.address)
+    with code.when(_call_c(system, "pthread_create", *arguments).equals(0)):
+        (team + words.SIZE).write(number + 1)
+        _call_c(system, "pthread_setname_np", thread.read(), (system + len(words.SYSTEM_FUNCTIONS)).address)
 
 
 def _work(target: Target) -> Function:
     code = Function(target)
-    team, number = _words(code), code.parameter(I64)
-    worker = team + WORKERS + number * LINE
+    worker = words_parameter(code)
+    team = follow(worker + words.TEAM)
+    system = follow(team + words.TEAM_SYSTEM)
     state = [code.index(0)]
 
     def has_news() -> Value:
-        return _load(team + EPOCH).differs(state[0])
+        return _load(team + words.EPOCH).differs(state[0])
 
     for _ in code.loop(0, 2**62, state):
-        _spin(code, lambda spins: has_news() | (spins >= LINGER_SPINS), team)
+        _spin(code, lambda spins: has_news() | (spins >= LINGER_SPINS), system)
         with code.when(has_news().equals(0)):
-            _update(worker + ASLEEP, "xchg", 1)
-            code.call(I32, _address((team + ACQUIRE).read()), _address((worker + LOCK).read()), code.constant(I32, 1))
-        with code.when(_load(team + STOP).differs(0)):
-            code.emit(VOID, "ret void")
-            code.start_block(code.fresh_name())
-        state[0] = _load(team + EPOCH)
-        _update(team + ACTIVE, "add", 1)
-        job = _load(team + JOB)
+            update(worker + words.ASLEEP, "xchg", 1)
+            _call_c(system, "sem_wait", (worker + words.SEMAPHORE).address)
+        state[0] = _load(team + words.EPOCH)
+        update(team + words.ACTIVE, "add", 1)
+        job = _load(team + words.TEAM_JOB)
         with code.when(job.differs(0)):
-            code.call(VOID, "participate", team.address, _address(job), number + 1)
-        _update(team + ACTIVE, "sub", 1)
+            code.call(VOID, "participate", words_at(job).address, (worker + words.NUMBER).read() + 1)
+        update(team + words.ACTIVE, "sub", 1)
     return code
 
 
+@functools.cache
 def team_module(target: Target) -> str:
-    """Exports `lead(team, job)` and `work(team, number)`."""
-    functions = {"participate": _participate(target), "lead": _lead(target), "work": _work(target)}
-    return module_text(
-        target, list(functions.values()), [code.definition(name, "") for name, code in functions.items()]
-    )
+    """Exports `entry(job)`, which runs all its phases."""
+    lead, inner = _lead(target), {"participate": _participate(target), "work": _work(target)}
+    definitions = [lead.definition(ENTRY, linkage=""), *(code.definition(name) for name, code in inner.items())]
+    return module_text(target, [lead, *inner.values()], definitions)

@@ -1,0 +1,119 @@
+"""The code that walks an artifact's tables and calls its kernels. It is the same for every model."""
+
+import functools
+
+import numpy as np
+
+from nnpydelegate_backends.jit.cpu.codegen.float_mode import denormals_flushed
+from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import I32, I64, PTR, VOID, Value
+from nnpydelegate_backends.jit.native import words
+from nnpydelegate_backends.jit.native.linker import ENTRY
+from nnpydelegate_backends.jit.target import Target
+
+_CLOCK_MONOTONIC = 1
+_WORD = np.dtype(np.int64)
+
+
+def words_parameter(code: Function) -> Pointer:
+    return Pointer(code.parameter(PTR), _WORD)
+
+
+def words_at(address: Value) -> Pointer:
+    return Pointer(address.code.emit(PTR, f"inttoptr {address} to ptr"), _WORD)
+
+
+def follow(word: Pointer) -> Pointer:
+    return words_at(word.read())
+
+
+def as_word(address: Value) -> Value:
+    return address.code.emit(I64, f"ptrtoint {address} to i64")
+
+
+def update(word: Pointer, operation: str, value: Value | int) -> Value:
+    """Atomic. It gives the earlier value."""
+    code = word.address.code
+    return code.emit(I64, f"atomicrmw {operation} {word.address}, {code.index(value)} seq_cst")
+
+
+def kernel_module(kernel: Function, ranges: int) -> str:
+    """Exports the kernel in the one form that the driver calls: its `ranges` integers, and an array of pointers."""
+    code = Function(kernel.target)
+    integers, pointers = [code.parameter(I64) for _ in range(ranges)], words_parameter(code)
+    addresses = [follow(pointers + number).address for number in range(len(kernel.parameters) - ranges)]
+    code.call(VOID, "kernel", *integers, *addresses)
+    return module_text(kernel.target, [kernel], [kernel.definition("kernel"), code.definition(ENTRY, linkage="")])
+
+
+def _run_task(target: Target) -> Function:
+    code = Function(target)
+    call, task = words_parameter(code), code.parameter(I64)
+    bases = call + words.BASES
+    constants = (bases + words.CONSTANTS).read()
+    head = words_at(constants)
+    tables = {table: words_at(constants + (head + table).read()) for table in words.ROW_SIZES}
+
+    def row(table: int, number: Value) -> list[Value]:
+        start = tables[table] + number * words.ROW_SIZES[table]
+        return [(start + column).read() for column in range(words.ROW_SIZES[table])]
+
+    clock = Pointer(code.emit(PTR, "alloca i64, i64 2"), _WORD)
+    pointers = Pointer(code.emit(PTR, f"alloca i64, {(head + words.MOST_POINTERS).read()}"), _WORD)
+    times, kernels = (call + words.TIMES).read(), (call + words.KERNELS).read()
+
+    def add_time(position: Value, sign: int) -> None:
+        with code.when(times.differs(0)):
+            code.call(I32, follow(call + words.CLOCK).address, code.constant(I32, _CLOCK_MONOTONIC), clock.address)
+            total = words_at(times) + position
+            total.write(total.read() + (clock.read() * 10**9 + (clock + 1).read()) * sign)
+
+    with denormals_flushed(code):
+        first_call, end_call, private = row(words.TASK_TABLE, task)
+        for position in code.loop(first_call, end_call):
+            add_time(position, -1)
+            step, *ranges = row(words.CALL_TABLE, position)
+            kernel, first, end = row(words.STEP_TABLE, step)
+            for number in code.loop(first, end):
+                base, offset = row(words.POINTER_TABLE, number)
+                start = (bases + base).read() + private.where(base.equals(words.PRIVATE), 0)
+                (pointers + (number - first)).write(start + offset)
+            code.call(VOID, words_at(kernels + kernel).address, *ranges, pointers.address)
+            add_time(position, 1)
+    return code
+
+
+def _run(target: Target) -> tuple[Function, Value]:
+    """It works in the shared arena if no other call has that, so that the pages of its own are rarely touched."""
+    code = Function(target)
+    call = words_parameter(code)
+    arena, shared = call + words.BASES + words.ARENA, (call + words.SHARED_ARENA).read()
+    is_taken = words_at(shared) + -words.LINE
+    arena.write((call + words.OWN_ARENA).read())
+    with code.when(shared.differs(0)), code.when(update(is_taken, "xchg", 1).equals(0)):
+        arena.write(shared)
+    (call + words.BASES + words.PRIVATE).write(arena.read())
+    (call + words.STATUS).write(code.index(0))
+
+    has_team = (call + words.LEAD).read().differs(0)
+    with code.when(has_team):
+        job = follow(call + words.JOB)
+        (job + words.RUN_TASK).write(as_word(Value(code, PTR, "@run_task")))
+        code.call(VOID, follow(call + words.LEAD).address, job.address)
+    with code.when(has_team.equals(0)):
+        for task in code.loop(0, (follow(call + words.BASES + words.CONSTANTS) + words.TASK_COUNT).read()):
+            code.call(VOID, "run_task", call.address, task)
+
+    with code.when(arena.read().equals(shared)):
+        update(is_taken, "xchg", 0)
+    return code, (call + words.STATUS).read().to("i32")
+
+
+@functools.cache
+def driver_module(target: Target) -> str:
+    """Exports `int entry(call)`, which gives the call's status."""
+    run_task, (run, status) = _run_task(target), _run(target)
+    entry = run.definition(ENTRY, linkage="").replace(f"void @{ENTRY}(", f"i32 @{ENTRY}(")
+    definitions = [entry.replace("ret void", f"ret {status}"), run_task.definition("run_task")]
+    return module_text(target, [run, run_task], definitions)

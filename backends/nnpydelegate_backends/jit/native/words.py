@@ -1,0 +1,33 @@
+"""The structures that Python and the native code share. Each is an array of 64-bit words; these are the positions."""
+
+LINE = 8  # the words of a cache line. A word that several threads write has one to itself
+
+# The head of an artifact's constants. The first four are the offsets of tables, whose rows are shown.
+TASK_TABLE = 0  # first call, end of its calls, offset in the arena of the task's private memory
+CALL_TABLE = 1  # step, first unit, end unit, first part, end part
+STEP_TABLE = 2  # offset of its kernel, first pointer, end of its pointers
+POINTER_TABLE = 3  # base, offset
+TASK_COUNT, MOST_POINTERS = 4, 5
+ROW_SIZES = {TASK_TABLE: 3, CALL_TABLE: 5, STEP_TABLE: 3, POINTER_TABLE: 2}
+
+# A call: an artifact bound to memory. SHARED_ARENA may be 0, and the line before it says whether it is taken.
+KERNELS, OWN_ARENA, SHARED_ARENA = range(3)
+LEAD, JOB = 3, 4  # 0 on one thread
+TIMES, CLOCK = 5, 6  # unless TIMES is 0, each row of the call table leaves its nanoseconds there
+STATUS, BASES = LINE, 2 * LINE
+# The bases. Then come the inputs and outputs, and then the packed and the borrowed weights.
+CONSTANTS, ARENA, PRIVATE, CALL, ARGUMENTS = range(5)
+
+# A job: a call's phases. STARTS points to each one's first task, and the total. Each task has a line of CLAIMS.
+RUN_TASK, JOB_CALL, PHASES, STARTS, HELPERS, TEAMS, SYSTEM = range(7)
+COMPLETED, CLAIMS = LINE, 2 * LINE
+
+# A team. TEAMS points to a row of them, and any caller takes the first that is free.
+MOST_TEAMS, MOST_THREADS = 64, 256
+TAKEN, TEAM_SYSTEM, SIZE = range(3)
+TEAM_JOB, EPOCH, ACTIVE, WORKERS = LINE, LINE + 1, 2 * LINE, 3 * LINE
+TEAM_WORDS = WORKERS + MOST_THREADS * LINE
+ASLEEP, TEAM, NUMBER, THREAD, SEMAPHORE = range(5)  # a worker's line
+
+# What SYSTEM points to: the addresses of these functions of the C library, and then the workers' name.
+SYSTEM_FUNCTIONS = ("sched_yield", "sem_init", "sem_wait", "sem_post", "pthread_create", "pthread_setname_np")

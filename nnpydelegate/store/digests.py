@@ -1,0 +1,100 @@
+"""Digests of weights and models, which keys are made of. They are the same on every machine."""
+
+import dataclasses
+import os
+import weakref
+from collections.abc import Mapping, Set
+from enum import Enum
+from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from nnpydelegate.nnapi import Array, Operand
+
+DIGEST_SIZE = 16
+_SMALL = 4096  # bytes; hashing so few is quicker than remembering them
+_SPARSE = 4  # a view that spans this many times its size is hashed as a copy
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_OPERAND_FIELDS = [field.name for field in dataclasses.fields(Operand)]  # `value` is none of them: it decodes
+
+
+def checksum(*parts: bytes | memoryview) -> bytes:
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        digest.update(part)
+    return bytes(digest.digest())
+
+
+class Digests:
+    """Remembers the digests of a model's constants, so that one wrap hashes each of them, or any view of it, once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, int], bytes] = {}  # by address and size
+
+    def of(self, value: object, *, is_constant: bool = False) -> str:
+        """Equal for equal contents. `is_constant` promises that the arrays in `value` never change."""
+        return checksum(repr(_Description(self, is_constant).of(value)).encode()).hex()
+
+    def describe_array(self, array: Array, is_constant: bool) -> object:
+        if array.dtype.hasobject:
+            return os.urandom(DIGEST_SIZE)
+        span = sum((extent - 1) * stride for extent, stride in zip(array.shape, array.strides)) + array.itemsize
+        if array.nbytes <= _SMALL or span > _SPARSE * array.nbytes or min(array.strides) < 0:
+            return array.dtype.str, array.shape, checksum(array.tobytes())
+        place = (array.__array_interface__["data"][0], span)
+        if not (digest := self._known.get(place)):
+            first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
+            digest = checksum(np.lib.stride_tricks.as_strided(first, (span,), (1,)).data)
+            if is_constant:
+                self._remember(array, place, digest)
+        strides = [stride for extent, stride in zip(array.shape, array.strides) if extent > 1]
+        return array.dtype.str, array.shape, strides, digest
+
+    def _remember(self, array: Array, place: tuple[int, int], digest: bytes) -> None:
+        """Only while the memory is there: afterwards other values may lie at its address."""
+        owner, digests = array.base if isinstance(array.base, np.ndarray) else array, weakref.ref(self)
+        self._known[place] = digest
+        forget = weakref.finalize(owner, lambda: (alive := digests()) and alive._known.pop(place, None))
+        forget.atexit = False
+        weakref.finalize(self, forget.detach).atexit = False
+
+
+class _Description:
+    """Turns anything into nested plain values. What it cannot see into is unlike everything, and so misses."""
+
+    def __init__(self, digests: Digests, is_constant: bool) -> None:
+        self._digests, self._is_constant = digests, is_constant
+        self._numbers: dict[Operand, int] = {}
+
+    def of(self, value: Any) -> object:
+        if type(value) in _SCALARS:
+            return value
+        if isinstance(value, Operand):
+            return self._operand(value)
+        if isinstance(value, Enum):
+            return type(value).__name__, value.name
+        if isinstance(value, tuple | list):
+            return type(value).__name__, [self.of(each) for each in value]
+        if isinstance(value, np.ndarray | np.generic):
+            return self._digests.describe_array(np.asarray(value), self._is_constant)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = [field.name for field in dataclasses.fields(value) if field.compare]
+            return type(value).__name__, [self.of(getattr(value, name)) for name in fields]
+        if isinstance(value, Mapping | SimpleNamespace):
+            return "mapping", self.of(list((value if isinstance(value, Mapping) else vars(value)).items()))
+        if isinstance(value, Set):
+            return "set", sorted(repr(self.of(each)) for each in value)
+        if isinstance(value, bytearray | memoryview):
+            return bytes(value)
+        if isinstance(value, np.dtype | PurePath | range | slice):
+            return repr(value)
+        return os.urandom(DIGEST_SIZE)
+
+    def _operand(self, operand: Operand) -> object:
+        if operand in self._numbers:
+            return self._numbers[operand]
+        self._numbers[operand] = len(self._numbers)
+        return [self.of(getattr(operand, name)) for name in _OPERAND_FIELDS]
