@@ -1,9 +1,12 @@
 """The one way to compile a model, and what it gives."""
 
+import ctypes
 import functools
+import logging
+import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,8 +14,12 @@ from nnpydelegate.backend.context import Context
 from nnpydelegate.backend.interface import Backend
 from nnpydelegate.backend.kernels import KernelList
 from nnpydelegate.backend.running import Bindable, Call, Run, StepTime
+from nnpydelegate.base.forking import forks_delayed
+from nnpydelegate.base.signals import came_from_a_signal
 from nnpydelegate.nnapi import Array, Model
 from nnpydelegate.nnapi.errors import require
+
+_log = logging.getLogger("nnpydelegate.backend")
 
 
 class Executable:
@@ -20,8 +27,12 @@ class Executable:
 
     def __init__(self, run: Run, model: Model) -> None:
         self.run, self.model = run, model
-        self._evaluating = threading.Lock()
-        self._closer = weakref.finalize(self, close) if (close := getattr(run, "close", None)) else None
+        self.updates_in_place = bool(getattr(run, "updates_in_place", False))  # an output may lie on an input
+        # A word that native callers can watch. The collector may close this just before some `__del__` runs a model.
+        self.is_open = ctypes.c_uint64(1)
+        self._turns: dict[int, threading.Lock] = {}  # by process: a child may inherit its parent's lock held
+        close = getattr(run, "close", None)
+        self._closer = weakref.finalize(self, _close, close, self.is_open) if close else None
         if self._closer:
             self._closer.atexit = False  # a daemon thread may still be running it
 
@@ -38,7 +49,7 @@ class Executable:
         known = all(output.has_known_shape for output in self.model.outputs)
         require(known, "this backend needs the shape of every output to be declared")
         results = [np.zeros(output.shape, output.dtype) for output in self.model.outputs]
-        with self._evaluating:
+        with self._turns.setdefault(os.getpid(), threading.Lock()):
             self.run(inputs, results)
         return results
 
@@ -54,7 +65,18 @@ class Executable:
 
 
 def compile_model(backend: Backend, model: Model, context: Context) -> Executable:
-    run = backend.compile(model, context)
+    with forks_delayed():
+        run = backend.compile(model, context)
     if not callable(run):
         raise TypeError(f"compile returned {type(run).__name__}, not a function run(inputs, outputs)")
     return Executable(run, model)
+
+
+def _close(close: Callable[[], object], is_open: ctypes.c_uint64) -> None:
+    is_open.value = 0
+    try:
+        close()
+    except Exception as error:  # the results were right, and nothing is left to fall back from
+        if came_from_a_signal(error):
+            raise
+        _log.info("a backend's close failed: %s: %s", type(error).__name__, error)

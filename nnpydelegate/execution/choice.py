@@ -1,237 +1,205 @@
-"""The automatic choice: a partition stays with the default backend only if it beats the CPU."""
+"""The automatic choice: at each shape, a partition goes to a backend only if that beats the CPU."""
 
-import ctypes
-import functools
-import json
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import numpy as np
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from nnpydelegate.backend import Cache
+from nnpydelegate.backend import Backend, NativeCall, Unsupported
 from nnpydelegate.base.reasons import Reason, Refusal
-from nnpydelegate.execution import timing
-from nnpydelegate.execution.cpu import Cpu, safe_for_made_up_data
+from nnpydelegate.execution import racing
+from nnpydelegate.execution.compiler import Compiler, PartitionModel
 from nnpydelegate.execution.failure import Failed, blaming
-from nnpydelegate.execution.live import LiveGraph
-from nnpydelegate.execution.piece import Piece
-from nnpydelegate.execution.program import Call
-from nnpydelegate.execution.runner import Runner
-from nnpydelegate.nnapi import Array, Shape
-from nnpydelegate.planning import Plan
-from nnpydelegate.tflite.graph import Graph, Node, Tensor, TensorType, outside_inputs
-from nnpydelegate.tflite.options import called_subgraphs, is_described
+from nnpydelegate.execution.made_up import has_open_loop
+from nnpydelegate.execution.racing import Race, Untimed, on_made_up_data
+from nnpydelegate.execution.sampling import MOST_TIMED_BYTES, sample_of
+from nnpydelegate.execution.states import Declined, Ready
+from nnpydelegate.execution.verdicts import Times, Verdict, recall, recall_or_measure
+from nnpydelegate.mapping import Lowering
+from nnpydelegate.tflite.graph import Node, Tensor
 
 MARGIN = 1.05
-# Looks at a race: how many seconds each takes, and the ratio beyond which no more are needed.
-_LOOKS = ((0.01, 1.5), (0.1, 1.15), (0.3, 1.0))
-_CALLS_PER_LOOK = 500  # enough, however short they are
-_LONG_CALL = 0.05  # seconds; such a call averages noise out by itself
 # A partition that takes this many seconds, and wins by this much at first sight, is spared the race and its memory.
 _LARGE, _CLEAR_WIN = 0.002, 1.3
+_SOONEST_RETRY = 60.0  # seconds before a running interpreter times a shape again
 
 # What a partition costs beyond its own run, in calls from C to an empty Python function.
 # The figures are for cold caches: weights that fill the L2 cache evict Python's own code on every run.
-_CALLBACK = 15  # entering Python and checking the tensors, and the `invoke` that the CPU's time includes
-_CUT = 25  # one more XNNPACK runtime to start, which also evicts our code
+_NATIVE_ENTRY = 2  # the `invoke` that the CPU's time includes
+_PYTHON_ENTRY = 15  # that, and entering Python and checking the tensors
+CUT = 25  # one more XNNPACK runtime to start, which also evicts our code
 _LOOP_BODY = 300  # the body of a WHILE or an IF is prepared again, and often bound again, on every call
 
-
-class Times(NamedTuple):
-    """Seconds per call."""
-
-    backend: float
-    cpu: float
-
-    @property
-    def wins(self) -> bool:
-        return self.backend * MARGIN < self.cpu
+_log = logging.getLogger("nnpydelegate.execution")
 
 
-class _Untimed(Exception):
-    """The CPU cannot run these nodes by themselves."""
+@dataclass(frozen=True)
+class Handicap:
+    """What the backend must make up for. Once the graph has been cut, the CPU pays as much, and there is none."""
+
+    calls: int = 0  # beyond entering, in the unit above
+    is_cut: bool = True
+
+    @classmethod
+    def before_cutting(cls, compiler: Compiler, is_entry_point: bool) -> Handicap:
+        partition = compiler.partition
+        is_whole = len(partition.members) == len(compiler.plan.graph.nodes)
+        cut = 0 if is_whole else CUT + len(partition.inputs) + len(partition.outputs)
+        return cls(cut + (0 if is_entry_point else _LOOP_BODY), is_cut=False)
+
+    def charged(self, times: Times) -> float:
+        """The backend's seconds, with what its boundary costs."""
+        calls = 0 if self.is_cut else self.calls + (_NATIVE_ENTRY if times.is_native else _PYTHON_ENTRY)
+        return times.backend + calls * racing.callback_seconds() if calls else times.backend
+
+    def lead(self, times: Times) -> float:
+        """Above 1, the backend wins."""
+        return times.cpu / max(self.charged(times) * (1 if self.is_cut else MARGIN), 1e-12)
 
 
-class Trial:
-    """Judges the partitions of one subgraph. Times are cached, so a warm wrap neither times nor compiles a loser."""
+class Contest:
+    """The backends and the CPU, on one partition at one set of shapes.
 
-    def __init__(self, live: LiveGraph) -> None:
-        self._live = live
-        self._passed: dict[Runner, Cache] = {}
+    Times are cached, so a warm wrap neither times nor compiles a loser.
+    """
 
-    def covers(self, runner: Runner) -> bool:
-        options = runner.piece.options
-        return options.automatic and runner.piece.partition.backend is options.backends[0]
+    def __init__(self, compiler: Compiler, lowering: Lowering, handicap: Handicap, where: str = "") -> None:
+        self._compiler, self._lowering, self._handicap, self._where = compiler, lowering, handicap, where
+        is_large = compiler.weight_bytes > MOST_TIMED_BYTES
+        timed = sample_of(compiler) if is_large else compiler
+        self._timed = None if timed is None or has_open_loop(timed.graph) else timed
+        self._subject = "a sample of its partition" if is_large else "its partition"
+        self._models: dict[tuple[Compiler, int], PartitionModel] = {}
+        self._compiled: dict[PartitionModel, Ready] = {}
+        self.verdict: Verdict | None = None  # of the best backend
 
-    def judge(self, runner: Runner) -> Refusal | None:
-        """Leaves a winner compiled."""
-        if runner in self._passed:
+    def decide(self) -> Ready | Declined:
+        """Raises `Failed` if the partition's own backend fails. A winner is left compiled."""
+        try:
+            return self._decide()
+        finally:
+            for loser in self._compiled.values():
+                loser.executable.close()
+
+    def known_loss(self) -> Declined | None:
+        """What the cache says, if it says that the only backend loses."""
+        compiler = self._compiler
+        if self._timed is not compiler or compiler.options.fastest:
             return None
-        piece = runner.piece
-        name = piece.partition.backend.name
-        if self._follows_dynamic_node(piece):
-            return Refusal(Reason.DYNAMIC_SHAPE, "its shapes depend on the data, so it cannot be timed", name)
-        with blaming(piece, Reason.COMPILE_FAILED):
-            draft = piece.draft(piece.planned_shapes)
-        cost = _CALLBACK
-        cost += 0 if len(piece.partition.members) == len(piece.plan.graph.nodes) else _CUT + len(draft.shapes)
-        cost += 0 if self._live.is_entry_point else _LOOP_BODY
+        verdict = recall(self._model(compiler, compiler.partition.backend).context.cache, self._key(compiler))
+        loses = verdict and verdict.is_current and self._handicap.lead(verdict.times) <= 1
+        return self._loss(compiler.partition.backend, verdict) if verdict and loses else None
 
-        def measure() -> Times:
-            boundary = cost * _callback_seconds()
-            # The CPU's model is dropped after a first look, so that its memory does not add to the compiler's.
-            cpu, integer = _on_cpu(piece.cpu, piece.graph, piece.plan)
-            if (alone := _best_time(cpu)) < boundary:
-                return Times(boundary, alone)  # no backend could win
-            del cpu
-            program = runner.compile_planned(draft)
-            with blaming(piece, Reason.EXECUTION_FAILED):
-                backend = program.bind(functools.partial(_sample, integer))
-                if alone > _LARGE and (ours := _best_time(backend) + boundary) * _CLEAR_WIN < alone:
-                    return Times(ours, alone)
-            cpu, _ = _on_cpu(piece.cpu, piece.graph, piece.plan)
-            with blaming(piece, Reason.EXECUTION_FAILED):
-                return _race(backend, cpu, boundary, piece.cpu)
-
+    def _decide(self) -> Ready | Declined:
+        compiler, own = self._compiler, self._compiler.partition.backend
+        if self._timed is None:  # nothing but huge layers, or a loop that made-up data might never end
+            return self._take(own)
         try:
-            times = _cached(
-                draft.context.cache, f"times {cost} {piece.cpu.describe()} {_ops(piece.graph.nodes)}", measure
-            )
-        except _Untimed as untimed:
-            if not any(node.is_custom for node in piece.partition.nodes):  # else the CPU may lack the op altogether
-                return Refusal(Reason.SLOWER_THAN_CPU, f"it could not be timed on the CPU: {untimed}", name)
-        else:
-            if not times.wins:
-                return _slower(name, "its partition", times)
-        runner.compile_planned(draft)
-        self._passed[runner] = draft.context.cache
-        return None
+            verdicts = [(own, self._verdict(self._timed, own))]
+        except Untimed as untimed:
+            if any(node.is_custom for node in compiler.partition.nodes):  # the CPU may lack the op altogether
+                return self._take(own)
+            return Declined(Refusal(Reason.SLOWER_THAN_CPU, f"it could not be timed on the CPU: {untimed}", own.name))
+        for rival in compiler.options.backends if compiler.options.fastest else ():
+            if rival is not own and (verdict := self._rival_verdict(self._timed, rival)):
+                verdicts.append((rival, verdict))
+        backend, self.verdict = max(verdicts, key=lambda pair: self._handicap.lead(pair[1].times))
+        wins, title = self._handicap.lead(self.verdict.times) > 1, self._model(self._timed, own).title
+        for each, verdict in verdicts:
+            _log.info("%s: %s", title, compare(each.name, self._handicap.charged(verdict.times), verdict.times.cpu))
+        _log.info("%s: chose %s", title, backend.name if wins else "the CPU")
+        return self._take(backend) if wins else self._loss(backend, self.verdict)
 
-    def judge_together(self, runners: Sequence[Runner]) -> dict[Runner, Refusal]:
-        """The CPU's idle workers spin, and take cores from a backend's. That only shows when the two take turns."""
-        tried = [runner for runner in runners if runner in self._passed]
-        if not tried or tried[0].piece.cpu.num_threads == 1:
-            return {}
-        plan, cpu = tried[0].piece.plan, tried[0].piece.cpu
-        rest = [node for node in plan.cpu_nodes() if _runs_alone(node)]
-        if not rest:
-            return {}
-
-        def measure() -> Times:
-            kept = [node for runner in tried for node in runner.piece.graph.nodes]
-            whole, integer = _on_cpu(cpu, _cut(plan.graph, [*rest, *kept]), plan)
-            others, _ = _on_cpu(cpu, _cut(plan.graph, rest), plan)
-            memory = functools.partial(_sample, integer)
-            with blaming(tried[0].piece, Reason.EXECUTION_FAILED):
-                turns = [others, *(runner.compile_planned().bind(memory) for runner in tried)]
-                return _race(lambda: [call() for call in turns], whole, len(tried) * _CUT * _callback_seconds(), cpu)
-
-        key = f"times together {cpu.describe()} {_ops(rest)} {[_ops(runner.piece.graph.nodes) for runner in tried]}"
+    def _rival_verdict(self, timed: Compiler, rival: Backend) -> Verdict | None:
         try:
-            times = _cached(self._passed[tried[0]], key, measure)
-        except _Untimed:
-            return {}
+            self._model(self._compiler, rival)
+            return self._verdict(timed, rival)
         except Failed as failed:
-            return dict.fromkeys(tried, failed.refusal)
-        refusal = _slower(tried[0].piece.partition.backend.name, "taking turns with the CPU, the graph", times)
-        return {} if times.backend < times.cpu else dict.fromkeys(tried, refusal)
+            if self._compiler.options.strict and not isinstance(failed.error, Unsupported):
+                raise
+            _log.info("%s is out of the race: %s", rival.name, failed.refusal.message)
+            return None
 
-    def _follows_dynamic_node(self, piece: Piece) -> bool:
-        """The runtime also calls some tensors dynamic whose shapes the mapping can work out."""
-        varying: set[Tensor | None] = set()
-        for node in piece.plan.graph.nodes if self._live.dynamic else ():
-            is_dynamic = not self._live.dynamic.isdisjoint(node.outputs) and not piece.plan.lowering.min_level(node)
-            if is_dynamic or not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-        return not varying.isdisjoint(piece.sources)
+    def _verdict(self, timed: Compiler, backend: Backend) -> Verdict:
+        model = self._model(timed, backend)
+        return recall_or_measure(model.context.cache, self._key(timed), lambda: self._measure(timed, model))
 
+    def _measure(self, timed: Compiler, model: PartitionModel) -> Times:
+        cpu, handicap = timed.cpu, self._handicap
+        is_serial = cpu.num_threads == model.context.num_threads == 1
+        race = Race(cpu.num_threads > 1, on_this_thread=is_serial and not timed.options.fastest)
+        # The CPU's model is dropped after a first look, so that its memory does not add to the compiler's.
+        on_cpu, memory = on_made_up_data(cpu, timed.graph, self._lowering)
+        alone = race.cpu_alone(on_cpu)
+        if handicap.lead(Times(0, alone)) <= 1:
+            return Times(0, alone)  # no backend could win
+        del on_cpu
+        ready = self._compile(model)
+        with blaming(model.backend, Reason.EXECUTION_FAILED):
+            binding = ready.ports.bind(ready.executable.bind, memory)
+            # New state is left uncopied, so that every call does the same work.
+            call, is_native = binding.call, isinstance(binding.call, NativeCall)
+            if alone > _LARGE:
+                first = Times(race.alone(call), alone, is_native, race.is_noisy)
+                if handicap.lead(first) > _CLEAR_WIN and not race.is_noisy:
+                    return first
+        on_cpu, _ = on_made_up_data(cpu, timed.graph, self._lowering)
+        with blaming(model.backend, Reason.EXECUTION_FAILED):
+            times = race.between(call, on_cpu, lambda times: handicap.lead(times._replace(is_native=is_native)))
+        return times._replace(is_native=is_native, is_noisy=race.is_noisy)
 
-def _best_time(call: Call) -> float:
-    return min(timing.time_interleaved({"alone": call}, 0, rounds=2)["alone"])
+    def _key(self, timed: Compiler) -> str:
+        return f"{self._handicap} {timed.cpu.describe()} {describe_nodes(timed.graph.nodes)}"
 
+    def _model(self, compiler: Compiler, backend: Backend) -> PartitionModel:
+        if (compiler, id(backend)) not in self._models:
+            with blaming(backend, Reason.COMPILE_FAILED, self._where):
+                self._models[compiler, id(backend)] = compiler.model(self._lowering, backend)
+        return self._models[compiler, id(backend)]
 
-def _race(backend: Call, cpu_call: Call, boundary: float, cpu: Cpu) -> Times:
-    """Noise only ever adds time, so the best burst of each side is the estimate."""
-    best, sides = Times(np.inf, np.inf), {"backend": backend, "cpu": cpu_call}
-    for longest, clear in _LOOKS:
-        seconds, rounds = min(longest, _CALLS_PER_LOOK * best.cpu), 1 if _LONG_CALL < best.cpu < np.inf else 3
-        samples = timing.time_interleaved(sides, seconds, rounds=rounds, settle=cpu.num_threads > 1)
-        best = Times(min(best.backend, min(samples["backend"]) + boundary), min(best.cpu, min(samples["cpu"])))
-        if not 1 / clear < best.cpu / (best.backend * MARGIN) < clear:
-            break
-    return best
+    def _compile(self, model: PartitionModel) -> Ready:
+        if model not in self._compiled:
+            with blaming(model.backend, Reason.COMPILE_FAILED, self._where):
+                self._compiled[model] = model.compile()
+        return self._compiled[model]
 
+    def _take(self, backend: Backend) -> Ready:
+        model = self._model(self._compiler, backend)
+        for other in [each for each in self._compiled if each is not model]:
+            self._compiled.pop(other).executable.close()
+        self._compile(model)
+        return self._compiled.pop(model)
 
-def _cached(cache: Cache, key: str, measure: Callable[[], Times]) -> Times:
-    if stored := cache.get(key):
-        return Times(*json.loads(stored))
-    times = measure()
-    cache.put(key, json.dumps(times).encode())
-    return times
-
-
-def _slower(backend: str, subject: str, times: Times) -> Refusal:
-    ours, cpu = (f"{seconds * 1e6:,.1f} us" for seconds in times)
-    message = f"{subject} takes {ours} with {backend} and {cpu} on the CPU; it must win by {MARGIN - 1:.0%}"
-    return Refusal(Reason.SLOWER_THAN_CPU, message, backend)
-
-
-@functools.cache
-def _callback_seconds() -> float:
-    callback = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
-    return min(timing.time_interleaved({"callback": callback}, 0.002)["callback"])
-
-
-def _on_cpu(cpu: Cpu, graph: Graph, plan: Plan) -> tuple[Call, int]:
-    """A call that runs the graph, and an integer that suits its inputs: 0 is a valid index, and 1 a valid divisor."""
-    shapes = {tensor: plan.lowering.shape(tensor) for tensor in graph.inputs}
-    safe = safe_for_made_up_data(graph)
-    for integer in (0, 1) if safe is graph else (1, 0):
-        try:
-            model = cpu.load(safe, shapes)
-            for tensor, shape in shapes.items():
-                model.set(tensor, _sample(integer, tensor, np.dtype(tensor.type.dtype), shape))
-            model.invoke()
-            return model.invoke, integer
-        except (RuntimeError, ValueError) as error:
-            reason = str(error)
-    raise _Untimed(reason)
+    def _loss(self, backend: Backend, verdict: Verdict) -> Declined:
+        times, margin = verdict.times, "" if self._handicap.is_cut else f"; it must win by {MARGIN - 1:.0%}"
+        message = f"{self._subject} {compare(backend.name, self._handicap.charged(times), times.cpu)}{margin}"
+        # With no backend named, the refusal bars them all: they have all been timed.
+        refusal = Refusal(Reason.SLOWER_THAN_CPU, message, None if self._compiler.options.fastest else backend.name)
+        return Declined(refusal, until=max(verdict.expires, time.time() + _SOONEST_RETRY))
 
 
-def _sample(integer: int, tensor: Tensor, dtype: np.dtype[Any], shape: Shape) -> Array:
-    """Aligned as the interpreter's tensors are. Floats lie in [0.25, 1): no denormals, and fit for LOG and DIV."""
-    values = np.arange(61) * 37 % 61 / 61
-    if dtype.kind == "f":
-        values = 0.25 + 0.75 * values
-    elif tensor.quantization and dtype.itemsize <= 2:
-        values = 1 + 100 * values
-    else:
-        values = np.full(1, integer)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    array = np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
-    array.flat[:] = values.astype(dtype)  # repeats them
-    return array
+def is_on_trial(compiler: Compiler) -> bool:
+    """A pin is always honoured."""
+    return compiler.options.automatic and any(compiler.partition.backend is each for each in compiler.options.backends)
 
 
-def _runs_alone(node: Node) -> bool:
-    """Made-up integers could be sizes or indexes that the kernel does not check."""
-    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor and tensor.data is None]
-    holds_values = all(t.quantization or t.type in (TensorType.FLOAT32, TensorType.FLOAT16) for t in tensors)
-    return holds_values and is_described(node) and not node.is_custom and not called_subgraphs(node)
+def compare(backend: str, ours: float, cpu: float) -> str:
+    return f"takes {ours * 1e6:,.1f} us with {backend} and {cpu * 1e6:,.1f} us on the CPU"
 
 
-def _cut(graph: Graph, chosen: Sequence[Node]) -> Graph:
-    nodes = sorted(set(chosen), key=lambda node: node.index)
-    read = {tensor for node in nodes for tensor in node.inputs}
-    made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
-    outputs = tuple(tensor for tensor in made if tensor not in read or tensor in graph.outputs)
-    return Graph(graph.tensors, nodes, outside_inputs(nodes), outputs)
-
-
-def _ops(nodes: Sequence[Node]) -> list[object]:
+def describe_nodes(nodes: Sequence[Node]) -> list[object]:
     """What the CPU's speed depends on, and a lowered model does not show."""
+
+    def describe(tensor: Tensor) -> object:
+        scales = tensor.quantization.scales.size if tensor.quantization else 0
+        return tensor.type.name, tensor.shape, scales, tensor.blocks and tensor.blocks.size, tensor.data is None
+
     return [
-        (node.op, node.version, [tensor and (tensor.type.name, tensor.shape) for tensor in node.inputs])
+        (
+            (node.op, node.version, vars(node.options), [tensor and describe(tensor) for tensor in node.inputs]),
+            [describe_nodes(graph.nodes) for graph in node.subgraphs],
+        )
         for node in nodes
     ]

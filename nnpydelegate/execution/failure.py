@@ -1,45 +1,55 @@
 """Telling the user that a backend has failed."""
 
 import contextlib
+import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from types import FrameType
 
-from nnpydelegate.backend import Unsupported
+from nnpydelegate.backend import Backend, Unsupported
 from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.base.signals import came_from_a_signal
-from nnpydelegate.execution.piece import Piece
+
+FAILURES = (Reason.COMPILE_FAILED, Reason.EXECUTION_FAILED)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-
-
-def describe_failure(piece: Piece, code: Reason, stage: str, error: Exception) -> Refusal:
-    """Raises instead under `strict`, or if the error is not the backend's at all."""
-    if came_from_a_signal(error):
-        raise error
-    name = piece.partition.backend.name
-    message = f"{stage}: {error}" if isinstance(error, Unsupported) else f"{stage}: {type(error).__name__}: {error}"
-    if piece.options.strict:
-        raise DelegateError(f"backend {name!r}: {message}") from error
-    return Refusal(code, message, name)
+_log = logging.getLogger("nnpydelegate.execution")
 
 
 class Failed(Exception):
-    def __init__(self, refusal: Refusal) -> None:
-        self.refusal = refusal
+    """A backend's error, and the reason that the report gives for it."""
+
+    def __init__(self, backend: Backend, code: Reason, error: Exception, where: str = "") -> None:
+        if code is Reason.EXECUTION_FAILED:
+            message = f"run failed: {type(error).__name__}: {error}"
+        elif isinstance(error, Unsupported):
+            message = f"declined {where}: {error}" if where else f"compile failed: {error}"
+        else:
+            message = f"compile failed{where and ' for '}{where}: {type(error).__name__}: {error}"
+        self.refusal, self.error = Refusal(code, message, backend.name), error
 
 
 @contextlib.contextmanager
-def blaming(piece: Piece, code: Reason) -> Iterator[None]:
+def blaming(backend: Backend, code: Reason, where: str = "") -> Iterator[None]:
     """Turn whatever the backend raises into `Failed`."""
     try:
         yield
     except Exception as error:
-        stage = "compile failed" if code is Reason.COMPILE_FAILED else "run failed"
-        raise Failed(describe_failure(piece, code, stage, error)) from None
+        if isinstance(error, Failed) or came_from_a_signal(error):
+            raise
+        raise Failed(backend, code, error, where) from None
+
+
+def strict_error(refusal: Refusal) -> DelegateError:
+    return DelegateError(f"backend {refusal.backend!r}: {refusal.message}")
+
+
+def both_failed(refusal: Refusal | None, cpu_error: Exception) -> DelegateError:
+    backend = f" (and backend {refusal.backend!r}: {refusal.message})" if refusal else ""
+    return DelegateError(f"{cpu_error}{backend}")
 
 
 class Warner:
@@ -49,6 +59,7 @@ class Warner:
         self._warned: set[str | None] = set()
 
     def warn(self, failure: Refusal) -> None:
+        _log.info("falling back from %s: %s", failure.backend, failure.message)
         if failure.backend not in self._warned:
             self._warned.add(failure.backend)
             text = f"backend {failure.backend!r}: {failure.message}. Its nodes fall back: see nnpydelegate.get_report"

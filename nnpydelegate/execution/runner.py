@@ -1,92 +1,201 @@
-"""One partition over an interpreter's life: a program for each shape, and the CPU once its backend has failed."""
+"""One partition over an interpreter's life. Each shape is pending, ready or declined, apart from all the others."""
 
 from __future__ import annotations
 
+import functools
+import logging
+import math
 import time
-from collections.abc import Callable
 
-from nnpydelegate.backend import Unsupported
-from nnpydelegate.base.errors import DelegateError
 from nnpydelegate.base.reasons import Reason, Refusal
-from nnpydelegate.base.signals import signal_errors_kept
-from nnpydelegate.execution.failure import Warner, blaming, describe_failure
-from nnpydelegate.execution.piece import Draft, Piece, Shapes
-from nnpydelegate.execution.program import Program
+from nnpydelegate.base.signals import came_from_a_signal, signal_errors_kept
+from nnpydelegate.execution.background import Errand
+from nnpydelegate.execution.choice import Contest, Handicap, is_on_trial
+from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, both_failed, strict_error
+from nnpydelegate.execution.ports import Binding, Memory, Ports, Shapes, describe_shapes
+from nnpydelegate.execution.stand_in import StandIn
+from nnpydelegate.execution.states import Declined, Pending, Ready, State
+from nnpydelegate.mapping import Lowering
 from nnpydelegate.planning import Partition
+from nnpydelegate.planning.options import DEFAULT_BACKEND
 
-KEPT_SHAPES = 8
+# A runner keeps its most recent shapes: at least a few, and more while they seem to fit in so many bytes.
+FEWEST_SHAPES, MOST_SHAPES, _MOST_BYTES = 8, 64, 512 * 2**20
+KEPT_SHAPES = MOST_SHAPES
+_LIVE_TENSORS = 3  # an executable's scratch memory is guessed at so many of its largest tensor
+
+_log = logging.getLogger("nnpydelegate.execution")
 
 
 class Runner:
-    def __init__(self, piece: Piece, warner: Warner) -> None:
-        self.piece = piece
-        self.failure: Refusal | None = None
+    """Only the thread that runs the interpreter calls this. Other threads just fill in an errand's result."""
+
+    def __init__(self, compiler: Compiler, warner: Warner) -> None:
+        self.compiler, self.partition = compiler, compiler.partition
+        self.planned_shapes = self.shapes = compiler.shapes_in(compiler.plan.lowering)  # `shapes` are the latest
         self.compile_seconds = 0.0
-        self._warner = warner
-        self._programs: dict[Shapes, Program] = {}  # the most recently used last
+        self._warner, self._stand_in = warner, StandIn(compiler)
+        self._states: dict[Shapes, State] = {}  # the most recently used last
+        self._sizes: dict[Shapes, int] = {}
+        self._failure: Declined | None = None  # a run has failed, so the backend gets no more shapes
 
     def for_part(self, partition: Partition) -> Runner:
-        piece = self.piece
-        return Runner(Piece(piece.plan, partition, piece.options, piece.cpu), self._warner)
+        compiler = self.compiler
+        return Runner(Compiler(compiler.plan, partition, compiler.options, compiler.cpu), self._warner)
 
-    def compile_planned(self, draft: Draft | None = None) -> Program:
-        """Raises `Failed`, while the nodes can still go to another backend."""
-        shapes = self.piece.planned_shapes
-        with blaming(self.piece, Reason.COMPILE_FAILED):
-            return self._programs.get(shapes) or self._compile(shapes, draft)
+    def start_with(self, ready: Ready) -> None:
+        self._keep(self.planned_shapes, ready)
 
-    def _compile(self, shapes: Shapes, draft: Draft | None = None) -> Program:
-        start = time.perf_counter()
-        program = self.piece.compile(draft or self.piece.draft(shapes))
-        self.compile_seconds += time.perf_counter() - start
-        return self._keep(shapes, program)
-
-    def program(self, shapes: Shapes) -> Program:
-        if shapes in self._programs:
-            return self._keep(shapes, self._programs.pop(shapes))
-        with signal_errors_kept():
-            if self.failure:
-                return self._keep(shapes, self._on_cpu(shapes))
-            try:
-                return self._compile(shapes)
-            except Exception as error:
-                stage = "declined" if isinstance(error, Unsupported) else "compile failed for"
-                stage += f" the shapes {', '.join(str(list(shape)) for shape in shapes)}"
-                failure = describe_failure(self.piece, Reason.COMPILE_FAILED, stage, error)
-            program = self._on_cpu(shapes, failure)
-        return self._fall_back(failure, shapes, program)
-
-    def run_on_cpu(self, error: Exception, shapes: Shapes, run: Callable[[Program], object]) -> None:
-        """Repeat a run that failed. If the CPU fails too, the input is at fault, and the backend keeps the nodes."""
-        if self.failure:
-            raise error
-        failure = describe_failure(self.piece, Reason.EXECUTION_FAILED, "run failed", error)
-        with signal_errors_kept():
-            program = self._on_cpu(shapes, failure)
-            try:
-                run(program)
-            except RuntimeError as cpu_error:
-                raise _both_failed(failure, cpu_error) from None
-        self._fall_back(failure, shapes, program)
-
-    def _on_cpu(self, shapes: Shapes, failure: Refusal | None = None) -> Program:
+    def cpu_can_run(self, shapes: Shapes) -> bool:
         try:
-            return self.piece.compile_for_cpu(shapes)
-        except (RuntimeError, ValueError) as cpu_error:
-            raise _both_failed(failure, cpu_error) from None
+            self._stand_in.ports(shapes)
+        except (RuntimeError, ValueError):
+            return False
+        return True
 
-    def _fall_back(self, failure: Refusal, shapes: Shapes, program: Program) -> Program:
-        self.failure, self._programs = failure, {shapes: program}
-        self._warner.warn(failure)
-        return program
+    def state(self, shapes: Shapes) -> State:
+        """How to run these shapes now. Raises under `strict`, or if not even the CPU can."""
+        self.shapes = shapes
+        state = self._failure or self._states.get(shapes)
+        if isinstance(state, Ready) and not state.executable.is_open.value:  # closed by the collector
+            state = self._failure = Declined(Refusal(Reason.EXECUTION_FAILED, "it has been closed", state.backend.name))
+        if isinstance(state, Pending):
+            if state.errand.result:
+                return self._settle(shapes, state.errand.result)
+            state.errand.ask()
+        elif state is None or (isinstance(state, Declined) and state.until < time.time()):
+            with signal_errors_kept():
+                return self._meet(shapes)
+        if not self._failure and next(reversed(self._states)) != shapes:
+            self._states[shapes] = self._states.pop(shapes)
+        return state
 
-    def _keep(self, shapes: Shapes, program: Program) -> Program:
-        self._programs[shapes] = program
-        if len(self._programs) > KEPT_SHAPES:
-            del self._programs[next(iter(self._programs))]
-        return program
+    def ports(self, shapes: Shapes, state: State | None = None) -> Ports:
+        """The CPU's, unless the state is ready."""
+        if isinstance(state, Ready):
+            return state.ports
+        try:
+            return self._stand_in.ports(shapes)
+        except (RuntimeError, ValueError) as error:
+            if came_from_a_signal(error):
+                raise
+            raise both_failed(state.refusal if isinstance(state, Declined) else None, error) from None
+
+    def bind(self, shapes: Shapes, state: State, memory: Memory) -> Binding:
+        if isinstance(state, Ready):
+            return state.ports.bind(state.executable.bind, memory, in_place=state.executable.updates_in_place)
+        return self.ports(shapes, state).bind(functools.partial(self._stand_in.bind, shapes), memory, in_place=True)
+
+    def repeat_on_cpu(self, shapes: Shapes, state: State, error: Exception, memory: Memory) -> None:
+        """After a run has failed. If the CPU fails too, the input is at fault, and the backend keeps the nodes."""
+        if not isinstance(state, Ready) or came_from_a_signal(error):
+            raise error
+        failure = Declined(Failed(state.backend, Reason.EXECUTION_FAILED, error).refusal)
+        if self.compiler.options.strict:
+            raise strict_error(failure.refusal) from error
+        with signal_errors_kept():
+            binding = self.bind(shapes, failure, memory)
+            try:
+                binding.run()
+            except RuntimeError as cpu_error:
+                raise both_failed(failure.refusal, cpu_error) from None
+        self._failure = failure
+        self._drop_all()
+        self._warner.warn(failure.refusal)
+
+    def current(self) -> Ready | Refusal | None:
+        """What runs the latest shapes, or why the CPU does. None if nothing has been tried. It changes nothing."""
+        state = self._failure or self._states.get(self.shapes)
+        if isinstance(state, Pending):
+            message = f"it runs on the CPU until it is compiled for the shapes {describe_shapes(self.shapes)}"
+            state = state.errand.result or Declined(Refusal(Reason.PENDING, message, self.partition.backend.name))
+        return state.refusal if isinstance(state, Declined) else state
+
+    def wait(self) -> None:
+        """Until the latest shapes are no longer pending."""
+        if isinstance(state := self._states.get(self.shapes), Pending):
+            state.errand.wait()
+
+    def close(self) -> None:
+        self._drop_all()
+        self._stand_in.release()
+
+    def _meet(self, shapes: Shapes) -> State:
+        compiler, options = self.compiler, self.compiler.options
+        is_planned = shapes == self.planned_shapes and not self._states
+        may_wait = options.background or (is_on_trial(compiler) and not options.strict and not is_planned)
+        if may_wait and self.cpu_can_run(shapes):
+            pending = Pending(Errand(functools.partial(_attempt, compiler, shapes, is_timed=is_on_trial(compiler))))
+            pending.errand.ask()
+            _log.debug("%s: on the CPU until compiled", compiler.title(shapes))
+            return self._keep(shapes, pending)
+        return self._settle(shapes, _attempt(compiler, shapes, compiler.plan.lowering if is_planned else None))
+
+    def _settle(self, shapes: Shapes, state: Ready | Declined) -> State:
+        self._states.pop(shapes, None)
+        has_failed = isinstance(state, Declined) and state.refusal.code in FAILURES and not self._is_empty(shapes)
+        if isinstance(state, Declined):
+            if has_failed and self.compiler.options.strict:
+                raise strict_error(state.refusal) from state.error
+            self.ports(shapes, state)  # a shape that the CPU rejects too is not held against the backend
+        self._keep(shapes, state)
+        if has_failed and isinstance(state, Declined):
+            self._warner.warn(state.refusal)
+        return state
+
+    def _is_empty(self, shapes: Shapes) -> bool:
+        """NNAPI has no empty tensors to speak of, so they are nobody's failure."""
+        outputs = self._stand_in.ports(shapes).shapes.values() if self.cpu_can_run(shapes) else ()
+        return any(0 in shape for shape in (*shapes, *outputs))
+
+    def _keep(self, shapes: Shapes, state: State) -> State:
+        self._states.pop(shapes, None)
+        self._states[shapes] = state
+        if isinstance(state, Ready):
+            self.compile_seconds += state.compile_seconds
+            self._sizes[shapes] = self._size(state)
+            if all(isinstance(each, Ready) or _is_done(each) for each in self._states.values()):
+                self._stand_in.release()
+        while len(self._states) > FEWEST_SHAPES and (
+            len(self._states) > MOST_SHAPES or sum(self._sizes.values()) > _MOST_BYTES
+        ):
+            self._drop(next(iter(self._states)))
+        return state
+
+    def _size(self, ready: Ready) -> int:
+        """The default backend shares weights between shapes. Another may hold its own for each."""
+        made = (operand for operation in ready.linked.model.operations for operand in operation.outputs)
+        largest = max((math.prod(each.shape or ()) * each.dtype.itemsize for each in made), default=0)
+        return _LIVE_TENSORS * largest + (0 if ready.backend.name == DEFAULT_BACKEND else self.compiler.weight_bytes)
+
+    def _drop(self, shapes: Shapes) -> None:
+        state: State | None = self._states.pop(shapes)
+        self._sizes.pop(shapes, None)
+        if isinstance(state, Pending):
+            state.errand.is_abandoned = True  # a result that comes later is closed when it is collected
+            state = state.errand.result
+        if isinstance(state, Ready):
+            state.executable.close()
+
+    def _drop_all(self) -> None:
+        for shapes in list(self._states):
+            self._drop(shapes)
 
 
-def _both_failed(failure: Refusal | None, cpu_error: Exception) -> DelegateError:
-    backend = f" (and backend {failure.backend!r}: {failure.message})" if failure else ""
-    return DelegateError(f"{cpu_error}{backend}")
+def _is_done(state: State) -> bool:
+    return isinstance(state, Pending) and isinstance(state.errand.result, Ready)
+
+
+def _attempt(
+    compiler: Compiler, shapes: Shapes, lowering: Lowering | None = None, *, is_timed: bool = False
+) -> Ready | Declined:
+    backend, where = compiler.partition.backend, f"the shapes {describe_shapes(shapes)}"
+    try:
+        with blaming(backend, Reason.COMPILE_FAILED, where):
+            lowering = lowering or compiler.lowering_at(shapes)
+            if is_timed:
+                return Contest(compiler, lowering, Handicap(), where).decide()
+            return compiler.model(lowering, backend).compile()
+    except Failed as failed:
+        return Declined(failed.refusal, failed.error if compiler.options.strict else None)

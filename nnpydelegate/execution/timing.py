@@ -15,11 +15,12 @@ def time_interleaved(
     rounds: int = 3,
     settle: bool = False,
     clock: Callable[[], float] = time.perf_counter,
+    meter: Callable[[], float] | None = None,
 ) -> dict[str, list[float]]:
     """Seconds per call in each burst. The functions take turns, so that a slow spell of the machine hits them all.
 
     It takes about `seconds`, and at least `rounds` bursts of each. With `settle`, each burst first waits for the
-    threads of the one before to stop spinning.
+    threads of the one before to stop spinning. `meter` measures the bursts in place of `clock`.
     """
     burst = min(seconds / (_ROUNDS_WANTED * len(functions)), _LONGEST_BURST)
     samples: dict[str, list[float]] = {name: [] for name in functions}
@@ -31,25 +32,26 @@ def time_interleaved(
         for name, function in functions.items():
             if settle:
                 _wait_until_idle()
-            samples[name].append(_time_burst(function, burst, clock))
+            samples[name].append(_time_burst(function, burst, clock, meter or clock))
     return samples
 
 
-def _time_burst(function: Callable[[], object], seconds: float, clock: Callable[[], float]) -> float:
+def _time_burst(
+    function: Callable[[], object], seconds: float, clock: Callable[[], float], meter: Callable[[], float]
+) -> float:
     """The first call finds cold caches and sleeping threads, so it counts only if it fills the burst by itself."""
-    start = clock()
+    reading = meter()
     function()
-    first = clock() - start
+    first = meter() - reading
     if first >= max(seconds, _LONGEST_BURST / 4):
         return first
-    calls, batch, start = 0, 1, clock()
+    calls, batch, start, reading = 0, 1, clock(), meter()
     while True:
         for _ in range(batch):
             function()
         calls += batch
-        elapsed = clock() - start
-        if elapsed >= seconds:
-            return elapsed / calls
+        if clock() - start >= seconds:
+            return (meter() - reading) / calls
         batch = max(calls // 2, 1)
 
 

@@ -1,14 +1,14 @@
-"""The TfLiteDelegate that hands one schedule's partitions to one interpreter."""
+"""The TfLiteDelegate that hands one placement's partitions to one interpreter."""
 
 import ctypes
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from nnpydelegate.execution import TAKEN, Runner, Schedule
+from nnpydelegate.execution import TAKEN, Placement, Runner
 from nnpydelegate.planning.grouping import ordered_nodes
 from nnpydelegate.runtime import abi
 from nnpydelegate.runtime.callbacks import Callback
-from nnpydelegate.runtime.kernel import Kernel, Registered
+from nnpydelegate.runtime.partition_node import PartitionNode, Registered
 from nnpydelegate.runtime.subgraph import Subgraph, Subset
 
 
@@ -18,29 +18,36 @@ class Attachment:
     Nothing here refers back to it, so compiled code is freed as soon as it is dropped.
     """
 
-    def __init__(self, schedule: Schedule, subgraphs: Mapping[int, Subgraph]) -> None:
-        self.schedule = schedule
-        self._claimant = _Claimant(schedule, subgraphs)
+    def __init__(self, placement: Placement, subgraphs: Mapping[int, Subgraph]) -> None:
+        self.placement = self.schedule = placement
+        self._claimant = _Claimant(placement, subgraphs)
         self._callback = Callback(self._claimant.claim, self._claimant.claim_anyway)
         self._claimant.struct.prepare = self._callback.address
         self.address = ctypes.addressof(self._claimant.struct)
 
-    def kernels(self) -> list[Kernel]:
-        return [entry.kernel for _, entries in sorted(self._claimant.registered.items()) for entry in entries]
+    def nodes(self) -> list[PartitionNode]:
+        return [entry.node for _, entries in sorted(self._claimant.registered.items()) for entry in entries]
+
+    def close(self) -> None:
+        """Once the runtime no longer has it."""
+        for node in self.nodes():
+            node.unbind()
+        self.placement.close()
 
 
 class _Claimant:
-    def __init__(self, schedule: Schedule, subgraphs: Mapping[int, Subgraph]) -> None:
-        self.schedule, self._subgraphs = schedule, subgraphs
+    def __init__(self, placement: Placement, subgraphs: Mapping[int, Subgraph]) -> None:
+        self.placement, self._subgraphs = placement, subgraphs
         self.struct = abi.Delegate(flags=abi.ALLOW_DYNAMIC_TENSORS)
         self.registered: dict[int, list[Registered]] = {}
+        self._deadline = ctypes.c_uint64()
 
     def claim(self) -> None:
         subgraph = next((subgraph for subgraph in self._subgraphs.values() if subgraph.is_open), None)
-        if subgraph is None or not self.schedule.runners.get(subgraph.index):
+        if subgraph is None or not self.placement.runners.get(subgraph.index):
             return
-        runners = self.schedule.runners[subgraph.index]
-        for node in ordered_nodes(runners[0].piece.plan.graph):
+        runners = self.placement.runners[subgraph.index]
+        for node in ordered_nodes(runners[0].compiler.plan.graph):
             subgraph.node(node.index)[0].might_have_side_effect = True
         if subgraph.index in self.registered:
             for entry in self.registered[subgraph.index]:
@@ -48,9 +55,10 @@ class _Claimant:
             return
         entries = self.registered[subgraph.index] = []
         for runner in self._as_the_runtime_cuts(subgraph, runners):
-            entries.append(Registered(Kernel(subgraph, runner)))
+            is_first = not entries and subgraph.index in self.placement.entry_points
+            entries.append(Registered(subgraph, runner, self._deadline, is_first=is_first))
             self._hand_over(subgraph, entries[-1])
-        self.schedule.runners[subgraph.index] = [entry.kernel.runner for entry in entries]
+        self.placement.runners[subgraph.index] = [entry.node.runner for entry in entries]
 
     def claim_anyway(self, error: BaseException) -> int:
         """After Ctrl-C, finish: failing would remove every delegate, and unsafely."""
@@ -58,8 +66,9 @@ class _Claimant:
         return abi.OK
 
     def _hand_over(self, subgraph: Subgraph, entry: Registered) -> None:
-        nodes = [node.index for node in entry.kernel.runner.piece.partition.nodes]
+        nodes = [node.index for node in entry.node.runner.partition.nodes]
         if nodes[0] in subgraph.execution_plan():
+            self.struct.data = entry.gate.address
             subgraph.replace(nodes, entry.struct, self.struct)
 
     def _as_the_runtime_cuts(self, subgraph: Subgraph, runners: list[Runner]) -> Iterator[Runner]:
@@ -67,18 +76,18 @@ class _Claimant:
         pending = runners[::-1]
         while pending:
             runner = pending.pop()
-            wanted = tuple(node.index for node in runner.piece.partition.nodes)
+            wanted = tuple(node.index for node in runner.partition.nodes)
             left = set(subgraph.execution_plan()).intersection(wanted)
             subsets = subgraph.preview(sorted(left))
             if [subset.nodes for subset in subsets] == [wanted]:
                 yield runner
             else:
-                self.schedule.lost.update({(subgraph.index, index): TAKEN for index in wanted if index not in left})
+                self.placement.lost.update({(subgraph.index, index): TAKEN for index in wanted if index not in left})
                 pending += [_part_of(runner, subset) for subset in reversed(subsets)]
 
 
 def _part_of(runner: Runner, subset: Subset) -> Runner:
-    graph, partition = runner.piece.plan.graph, runner.piece.partition
+    graph, partition = runner.compiler.plan.graph, runner.partition
     nodes = tuple(graph.nodes[index] for index in subset.nodes)
     counted = [node for node in partition.members if node not in partition.nodes and partition.nodes[0] in nodes]
     inputs, outputs = (

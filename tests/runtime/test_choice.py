@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.execution import choice, timing
+from nnpydelegate.execution import racing, timing
 from nnpydelegate.planning import options
 from nnpydelegate.testing import ModelBuilder
 from support.delegation import ROW, Spy, assert_same, chain_model, codes, kernel_count, loop_model, owners, pair
@@ -21,6 +21,7 @@ class Stopwatch:
     def __init__(self, spy):
         self.spy, self.cpu, self.backend, self.races = spy, 1000, itertools.repeat(500), 0
 
+    spread = 1.1  # of the other bursts
     alone = iter(())  # times of what runs by itself, before any race
 
     def __call__(self, functions, seconds, **_):
@@ -30,7 +31,7 @@ class Stopwatch:
         times = {name: next(self.backend) if name == "backend" else self.cpu for name in functions}
         if "alone" in times:
             times["alone"] = next(self.alone, self.cpu)
-        return {name: [9 * value * MICROSECOND, value * MICROSECOND] for name, value in times.items()}
+        return {name: [self.spread * value * MICROSECOND] * 2 + [value * MICROSECOND] for name, value in times.items()}
 
 
 @pytest.fixture
@@ -39,7 +40,8 @@ def watch(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(options, "create_backend", lambda name: stopwatch.spy)
     monkeypatch.setattr(timing, "time_interleaved", stopwatch)
-    monkeypatch.setattr(choice, "_callback_seconds", lambda: MICROSECOND)
+    monkeypatch.setattr(racing, "callback_seconds", lambda: MICROSECOND)
+    monkeypatch.setattr(racing, "_NOISY_SHARE", 0)
     return stopwatch
 
 

@@ -1,0 +1,113 @@
+"""From a partition to a model at given shapes, and from that to an executable."""
+
+import logging
+import time
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
+
+from nnpydelegate.backend import Backend, Context, Unsupported, check_model
+from nnpydelegate.execution.background import stop_if_abandoned
+from nnpydelegate.execution.cpu import Cpu
+from nnpydelegate.execution.ports import Ports, Shapes, describe_shapes
+from nnpydelegate.execution.states import Ready
+from nnpydelegate.mapping import Linked, Lowering, Refused
+from nnpydelegate.planning import Partition, Plan
+from nnpydelegate.planning.options import Options
+from nnpydelegate.tflite.graph import Node, Tensor, callees, outside_inputs
+
+_log = logging.getLogger("nnpydelegate.execution")
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionModel:
+    """A partition as NNAPI operations, at some shapes, for one backend."""
+
+    title: str
+    backend: Backend
+    linked: Linked
+    ports: Ports
+    context: Context
+
+    def compile(self) -> Ready:
+        stop_if_abandoned()
+        start = time.perf_counter()
+        executable = self.linked.compile(self.backend, self.context)
+        seconds = time.perf_counter() - start
+        _log.info("%s: compiled for %s in %.3f s", self.title, self.backend.name, seconds)
+        return Ready(self.backend, self.linked, self.ports, executable, self.context.cache, seconds)
+
+
+class Compiler:
+    """Makes one partition's models. It changes nothing, so that several threads can use it, each with its lowering."""
+
+    def __init__(self, plan: Plan, partition: Partition, options: Options, cpu: Cpu) -> None:
+        self.plan, self.partition, self.options, self.cpu = plan, partition, options, cpu
+        nodes = _with_prerequisites(plan, partition)
+        # The partition by itself. Its inputs settle all shapes; those outside `partition.inputs` matter by shape alone.
+        self.graph = replace(plan.graph, nodes=nodes, inputs=outside_inputs(nodes), outputs=partition.outputs)
+        self.weight_bytes = weight_bytes(nodes)
+
+    def shapes_in(self, lowering: Lowering) -> Shapes:
+        return tuple(lowering.shape(tensor) for tensor in self.graph.inputs)
+
+    def lowering_at(self, shapes: Shapes) -> Lowering:
+        return Lowering(self.graph, dict(zip(self.graph.inputs, shapes)))
+
+    def title(self, shapes: Shapes) -> str:
+        """For the log."""
+        nodes = self.partition.nodes
+        return f"subgraph {self.graph.index}, {len(nodes)} node(s) from {nodes[0].index}, at {describe_shapes(shapes)}"
+
+    def model(self, lowering: Lowering, backend: Backend) -> PartitionModel:
+        """Raises Unsupported if the nodes do not map at the lowering's shapes, or the backend declines them."""
+        partition, options, level = self.partition, self.options, self.options.level_for(backend)
+        try:
+            linked = lowering.link(partition.nodes, level, partition.outputs)
+        except Refused as refused:
+            raise Unsupported("; ".join(refusal.message for refusal in refused.refusals)) from None
+        if lowering is not self.plan.lowering or backend is not partition.backend:  # else the planner has asked
+            self._check_prerequisites(lowering)
+            check_model(backend, linked.model)
+        shapes = {tensor: lowering.shape(tensor) for tensor in (*linked.inputs, *linked.outputs)}
+        context = options.context(self.cpu.num_threads, self.cpu.fixed_point_uint8)
+        context = options.store.context_for(linked.model, backend, level, context)
+        ports = Ports(linked.inputs, linked.outputs, shapes)
+        return PartitionModel(self.title(self.shapes_in(lowering)), backend, linked, ports, context)
+
+    def _check_prerequisites(self, lowering: Lowering) -> None:
+        own = set(self.partition.nodes)
+        for node in self.graph.nodes:
+            if node not in own and not lowering.is_folded(node) and lowering.min_level(node) is None:
+                raise Unsupported(f"the shape of node {node.index}'s output is no longer known")
+
+
+def weight_bytes(nodes: Iterable[Node]) -> int:
+    """Of the constants that these nodes read, in the subgraphs that they call too."""
+    nodes = list(nodes)
+    nodes += [node for graph in callees(nodes) for node in graph.nodes]
+    tensors = {tensor for node in nodes for tensor in node.inputs if tensor}
+    return sum(tensor.data.nbytes for tensor in tensors if tensor.data is not None)
+
+
+def _with_prerequisites(plan: Plan, partition: Partition) -> list[Node]:
+    """Add the folded nodes that the partition reads.
+
+    A folded SHAPE may describe a tensor inside another partition, whose shape the interpreter does not keep up to
+    date. Then the nodes that make that tensor are added too.
+    """
+    needs, nodes = plan.claims.needs, plan.graph.nodes
+    indexes = {node.index for node in plan.with_folded_producers(partition)}
+    pending = list(indexes - {node.index for node in partition.nodes})
+    hidden = _hidden_tensors(plan) if any(needs[index] for index in pending) else set()
+    while pending:
+        index = pending.pop()
+        for earlier in set(needs[index]) - indexes:
+            if earlier in plan.claims.folded or hidden & {*nodes[index].inputs} & {*nodes[earlier].outputs}:
+                indexes.add(earlier)
+                pending.append(earlier)
+    return [nodes[index] for index in sorted(indexes)]
+
+
+def _hidden_tensors(plan: Plan) -> Set[Tensor | None]:
+    made = {tensor for partition in plan.partitions for node in partition.nodes for tensor in node.outputs}
+    return made.difference(*(partition.outputs for partition in plan.partitions))

@@ -1,0 +1,127 @@
+"""Plan, compile, and plan again without whatever failed or was too slow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.signals import signal_errors_kept
+from nnpydelegate.execution.choice import Contest, Handicap, is_on_trial
+from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.cpu import Cpu
+from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, strict_error
+from nnpydelegate.execution.live import LiveGraph
+from nnpydelegate.execution.runner import Runner
+from nnpydelegate.execution.states import Declined, Ready
+from nnpydelegate.execution.together import judge_together
+from nnpydelegate.execution.verdicts import Verdict
+from nnpydelegate.planning import Partition, Plan, check_full, plan_lowered, plan_model
+from nnpydelegate.planning.options import Options
+from nnpydelegate.tflite.graph import Node
+
+
+@dataclass
+class Placement:
+    """Where the nodes of one interpreter run."""
+
+    options: Options
+    plans: list[Plan]
+    runners: dict[int, list[Runner]]  # by subgraph, in execution order
+    entry_points: frozenset[int]  # the subgraphs that the user runs
+    lost: dict[tuple[int, int], Refusal] = field(default_factory=dict)  # planned nodes that the runtime withheld
+
+    def close(self) -> None:
+        for runners in self.runners.values():
+            for runner in runners:
+                runner.close()
+
+
+def place(graphs: Sequence[LiveGraph], options: Options, cpu: Cpu) -> Placement:
+    warner = Warner()
+    with signal_errors_kept():
+        placement = _Placer(graphs, options.for_model([live.graph for live in graphs]), cpu, warner).settle()
+    refusals = (refusal for plan in placement.plans for found in plan.refusals.values() for refusal in found)
+    for failure in dict.fromkeys(refusal for refusal in refusals if refusal.code in FAILURES):
+        warner.warn(failure)
+    return placement
+
+
+class _Placer:
+    def __init__(self, graphs: Sequence[LiveGraph], options: Options, cpu: Cpu, warner: Warner) -> None:
+        self._graphs = {live.graph.index: live for live in graphs}
+        self._options, self._cpu, self._warner = options, cpu, warner
+        # What has been compiled, for a later plan that has the same partition. With it, the times if it was timed.
+        self._passed: dict[tuple[int, tuple[Node, ...]], tuple[Ready, Verdict | None]] = {}
+
+    def settle(self) -> Placement:
+        options, vetoes = self._options, {index: live.vetoes() for index, live in self._graphs.items()}
+        plans = plan_model([live.graph for live in self._graphs.values()], options, vetoes=vetoes)
+        while True:
+            if options.require_full:
+                check_full(plans)
+            runners = {plan.graph.index: self._runners(plan) for plan in plans}
+            rejected = {plan: self._vet(plan, runners[plan.graph.index]) for plan in plans}
+            if not any(rejected.values()):
+                entry_points = frozenset(index for index, live in self._graphs.items() if live.is_entry_point)
+                return Placement(options, plans, runners, entry_points)
+            for plan, refusals in rejected.items():
+                for partition, refusal in refusals.items():
+                    self._passed.pop(_key(partition), None)
+                    for node in partition.nodes:
+                        vetoes[plan.graph.index].setdefault(node.index, []).append(refusal)
+            plans = plan_lowered([plan.lowering for plan in plans], options, vetoes)
+
+    def _runners(self, plan: Plan) -> list[Runner]:
+        return [Runner(Compiler(plan, part, self._options, self._cpu), self._warner) for part in plan.partitions]
+
+    def _vet(self, plan: Plan, runners: Sequence[Runner]) -> dict[Partition, Refusal]:
+        """Compile one subgraph's partitions, and return those that cannot stay."""
+        live, rejected = self._graphs[plan.graph.index], {}
+        sized_by_data = live.sized_by_data(plan.lowering) if runners else set()
+        for runner in runners:
+            if is_on_trial(runner.compiler) and not sized_by_data.isdisjoint(runner.compiler.graph.inputs):
+                message = "its shapes depend on the data, so it cannot be timed"
+                name = None if self._options.fastest else runner.partition.backend.name
+                rejected[runner.partition] = Refusal(Reason.DYNAMIC_SHAPE, message, name)
+            elif refusal := self._start(runner, live):
+                rejected[runner.partition] = refusal
+        return rejected or self._vet_together(plan, runners)
+
+    def _start(self, runner: Runner, live: LiveGraph) -> Refusal | None:
+        compiler, key = runner.compiler, _key(runner.partition)
+        lowering, backend = compiler.plan.lowering, runner.partition.backend
+        handicap = Handicap.before_cutting(compiler, live.is_entry_point)
+        try:
+            if key not in self._passed:
+                contest = Contest(compiler, lowering, handicap) if is_on_trial(compiler) else None
+                if self._options.background and runner.cpu_can_run(runner.planned_shapes):
+                    loss = contest and contest.known_loss()
+                    return loss.refusal if loss else None
+                with blaming(backend, Reason.COMPILE_FAILED):
+                    state = contest.decide() if contest else compiler.model(lowering, backend).compile()
+                if isinstance(state, Declined):
+                    return state.refusal
+                self._passed[key] = state, contest and contest.verdict
+        except Failed as failed:
+            return replace(self._refusal_for(failed), backend=backend.name)
+        runner.start_with(self._passed[key][0])
+        return None
+
+    def _vet_together(self, plan: Plan, runners: Sequence[Runner]) -> dict[Partition, Refusal]:
+        passed = {runner.compiler: self._passed.get(_key(runner.partition)) for runner in runners}
+        winners = {compiler: (found[0], found[1]) for compiler, found in passed.items() if found and found[1]}
+        try:
+            refusal = judge_together(plan, winners)
+        except Failed as failed:
+            refusal = replace(
+                self._refusal_for(failed), backend=None if self._options.fastest else failed.refusal.backend
+            )
+        return {compiler.partition: refusal for compiler in winners} if refusal else {}
+
+    def _refusal_for(self, failed: Failed) -> Refusal:
+        if self._options.strict:
+            raise strict_error(failed.refusal) from failed.error
+        return failed.refusal
+
+
+def _key(partition: Partition) -> tuple[int, tuple[Node, ...]]:
+    return id(partition.backend), partition.nodes

@@ -1,0 +1,104 @@
+"""A partition's `invoke` in machine code. It runs a backend's native call without the GIL, or else enters Python."""
+
+import ctypes
+import functools
+import logging
+import platform
+import time
+from collections.abc import Iterable, Sequence
+from ctypes import c_int, c_int64, c_uint64, c_void_p
+
+from nnpydelegate.backend import NativeCall
+from nnpydelegate.backend.code import MappedFile, map_code
+from nnpydelegate.nnapi import Array
+from nnpydelegate.runtime import abi
+from nnpydelegate.runtime.gate_code import INIT, INVOKE, LISTINGS, machine_code
+
+# Only Python can run a signal's handler. So a call that has lasted this many seconds enters it at the next partition.
+PATIENCE = 0.25
+
+_STATUS, _NO_STATUS = 0xFFFFFFFF, 0  # masks for what a step's function returns
+_MEMCPY, _CLOCK = map(abi.address_of_function, (abi.libc.memcpy, abi.libc.clock_gettime))
+
+_log = logging.getLogger("nnpydelegate.runtime")
+
+
+class GateFields(ctypes.Structure):
+    _fields_ = (
+        ("python", c_void_p),  # at 0
+        ("watches", c_void_p),  # 8: pairs of an address and the word that it must hold
+        ("watches_end", c_void_p),  # 16
+        ("steps", c_void_p),  # 24: a function, three arguments and a mask each
+        ("steps_end", c_void_p),  # 32
+        ("clock", c_void_p),  # 40
+        ("deadline", c_void_p),  # 48
+        ("is_first", c_int64),  # 56
+        ("patience", c_int64),  # 64, in nanoseconds
+        ("status", c_int),  # 72
+        ("now", c_int64 * 2),  # 80
+        ("clock_id", c_int),  # 96
+    )
+
+
+@functools.cache
+def _code() -> MappedFile | None:
+    if platform.machine() not in LISTINGS:
+        return None
+    try:
+        code = map_code(machine_code(platform.machine()))
+    except OSError as error:
+        _log.info("partitions are entered through Python: %s", error)
+        return None
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # an interpreter may run until the process ends
+    return code
+
+
+class Gate:
+    """`address` must be the delegate's `data` while its node is made. The gates of a model share one deadline."""
+
+    def __init__(self, deadline: c_uint64, *, is_first: bool) -> None:
+        self.fields = GateFields(clock=_CLOCK, clock_id=time.CLOCK_MONOTONIC, is_first=is_first)
+        self.fields.deadline, self.fields.patience = ctypes.addressof(deadline), int(PATIENCE * 1e9)
+        self.address = ctypes.addressof(self.fields)
+        self._deadline = deadline
+        self._never = (c_uint64 * 2)(self.address + GateFields.clock.offset, 0)  # a watch that fails
+        self._held: object = None
+        self.shut()
+
+    def install(self, registration: abi.Registration) -> None:
+        """Stand in front of the registration's `invoke`, where machine code can be had."""
+        if code := _code():
+            self.fields.python, registration.invoke = registration.invoke, code.address + INVOKE
+            registration.init = type(registration.init)(code.address + INIT)
+
+    def take_status(self) -> int:
+        """What the native call returned, if it has just failed."""
+        status: int = self.fields.status
+        if status:
+            self.fields.status = 0
+        return status
+
+    def shut(self) -> None:
+        self.fields.watches = ctypes.addressof(self._never)
+        self._held = None
+
+    def open(
+        self, call: NativeCall, updates: Sequence[tuple[Array, Array]], watches: Iterable[tuple[int, int]]
+    ) -> None:
+        """Make the call and then the updates, for as long as each address, in order, holds its word."""
+        self.shut()
+        copies = ((_MEMCPY, old.ctypes.data, new.ctypes.data, new.nbytes, _NO_STATUS) for old, new in updates)
+        steps, watched = _words([(call.function, call.argument or 0, 0, 0, _STATUS), *copies]), _words(watches)
+        self._held, fields = (call, updates, steps, watched), self.fields
+        fields.steps, fields.steps_end = _span(steps)
+        first, fields.watches_end = _span(watched)
+        fields.watches = first  # last, so that Ctrl-C cannot leave it half open
+
+
+def _words(rows: Iterable[tuple[int, ...]]) -> ctypes.Array[c_uint64]:
+    words = [word for row in rows for word in row]
+    return (c_uint64 * len(words))(*words)
+
+
+def _span(words: ctypes.Array[c_uint64]) -> tuple[int, int]:
+    return ctypes.addressof(words), ctypes.addressof(words) + ctypes.sizeof(words)
