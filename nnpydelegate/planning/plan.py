@@ -25,6 +25,7 @@ class Partition:
     outputs: tuple[Tensor, ...]
     # `nodes`, and perhaps a folded first node that counts with them though TFLite cannot hand it over.
     members: tuple[Node, ...]
+    cut: str | None = None  # why `check_partition` would not let it go on into the next partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Plan:
     partitions: tuple[Partition, ...]  # in execution order
     # By node index: why it is on the CPU or, for a delegated node, why it is not on a preferred backend.
     refusals: Mapping[int, tuple[Refusal, ...]]
+    # For a subgraph that only delegated nodes call: a partition that it runs inside. It then has none of its own.
+    caller: Partition | None = None
 
     @property
     def graph(self) -> Graph:
@@ -44,7 +47,7 @@ class Plan:
 
     def cpu_nodes(self) -> list[Node]:
         delegated = {node for partition in self.partitions for node in partition.members}
-        return [node for node in self.graph.nodes if node not in delegated]
+        return [node for node in self.graph.nodes if node not in delegated and not self.caller]
 
     def with_folded_producers(self, partition: Partition) -> list[Node]:
         """A partition's nodes and the folded nodes that they read, wherever those are: enough to run it alone."""
