@@ -50,7 +50,9 @@ class Runner:
     def cpu_can_run(self, shapes: Shapes) -> bool:
         try:
             self._stand_in.ports(shapes)
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError) as error:
+            if came_from_a_signal(error):
+                raise
             return False
         return True
 
@@ -65,8 +67,7 @@ class Runner:
                 return self._settle(shapes, state.errand.result)
             state.errand.ask()
         elif state is None or (isinstance(state, Declined) and state.until < time.time()):
-            with signal_errors_kept():
-                return self._meet(shapes)
+            return self._meet(shapes)
         if not self._failure and next(reversed(self._states)) != shapes:
             self._states[shapes] = self._states.pop(shapes)
         return state
@@ -130,7 +131,9 @@ class Runner:
             pending.errand.ask()
             _log.debug("%s: on the CPU until compiled", compiler.title(shapes))
             return self._keep(shapes, pending)
-        return self._settle(shapes, _attempt(compiler, shapes, compiler.plan.lowering if is_planned else None))
+        with signal_errors_kept():
+            state = _attempt(compiler, shapes, compiler.plan.lowering if is_planned else None)
+        return self._settle(shapes, state)
 
     def _settle(self, shapes: Shapes, state: Ready | Declined) -> State:
         self._states.pop(shapes, None)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnpydelegate.backend import Call
+from nnpydelegate.base.signals import signal_errors_kept
 from nnpydelegate.execution.compiler import Compiler
 from nnpydelegate.execution.cpu import CpuModel
 from nnpydelegate.execution.made_up import made_safe
@@ -46,7 +47,8 @@ class StandIn:
             if len(self._ports) >= _KEPT_PORTS:
                 self._ports.clear()
             given = dict(zip(self._graph.inputs, shapes))
-            boundary = {tensor: given[tensor] for tensor in self._inputs} | self._output_shapes(shapes, given)
+            with signal_errors_kept():
+                boundary = {tensor: given[tensor] for tensor in self._inputs} | self._output_shapes(shapes, given)
             self._ports[shapes] = Ports(self._inputs, self._graph.outputs, boundary)
         return self._ports[shapes]
 

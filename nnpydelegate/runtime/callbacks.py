@@ -11,6 +11,7 @@ from types import FrameType
 from nnpydelegate.runtime import abi
 
 Recover = Callable[[BaseException], int]
+Statuses = Generator[int, None, None]
 
 
 class Callback:
@@ -28,29 +29,36 @@ class Callback:
         self.address = abi.address_of_function(self._function)
 
 
-def _serve(action: Callable[[], object], recover: Recover) -> Generator[int, None, None]:
-    """A signal that came during native code is raised on entry to Python, before a function reaches its `try`.
-
-    A generator waits inside its `try`. The outer one catches a second signal, or a failure to recover.
-    """
+# A signal that came during native code is raised on entry to Python, before a function reaches its `try`. So these
+# are generators, which wait inside their `try`. Each call from C takes one status from them.
+def _serve(action: Callable[[], object], recover: Recover) -> Statuses:
+    """Survives a second signal, or a failure to recover."""
     status = abi.OK
     while True:
         try:
-            while True:
-                try:
-                    while True:
-                        yield status
-                        action()
-                        status = abi.OK
-                except GeneratorExit:
-                    raise
-                except BaseException as error:
-                    _raise_later(_detached(error), sys._getframe(1))
-                    status = recover(error)
+            yield from _recovering(action, recover, status)
         except GeneratorExit:
             return
         except BaseException:
             status = abi.ERROR
+
+
+def _recovering(action: Callable[[], object], recover: Recover, status: int) -> Statuses:
+    while True:
+        try:
+            yield from _acting(action, status)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            _raise_later(_detached(error), caller=sys._getframe(2))
+            status = recover(error)
+
+
+def _acting(action: Callable[[], object], earlier_status: int) -> Statuses:
+    yield earlier_status
+    while True:
+        action()
+        yield abi.OK
 
 
 def _serve_once(action: Callable[[], object]) -> int:
