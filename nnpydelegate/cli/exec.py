@@ -21,15 +21,18 @@ from nnpydelegate.runtime import check_options, get_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", nargs="+", metavar="PROGRAM", help="after --, a command such as: python app.py")
+    parser.add_argument("program", nargs="*", metavar="PROGRAM", help="after --, a command such as: python app.py")
     parser.add_argument("--report", action="store_true", help="print the reports to standard error at exit")
     common.add_delegate_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Becomes the program, so that its streams, signals and exit status are its own."""
+    program = [*arguments.program, *getattr(arguments, "after_dashes", ())]
+    if not program:
+        raise UsageError("name the program to run, as in: nnpydelegate exec -- python app.py")
     check_options(common.delegate_options(arguments))
-    flags = {name: value for name, value in vars(arguments).items() if name not in ("run", "program")}
+    flags = {name: value for name, value in vars(arguments).items() if name not in ("run", "program", "after_dashes")}
     folders = (str(Path(startup.__file__).parent), os.environ.get("PYTHONPATH"))
     environment = {
         **os.environ,
@@ -38,9 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
     }
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a shell script would inherit that
     try:
-        os.execvpe(arguments.program[0], arguments.program, environment)
+        os.execvpe(program[0], program, environment)
     except OSError as error:
-        raise UsageError(f"{arguments.program[0]} cannot be run: {error.strerror}") from None
+        raise UsageError(f"{program[0]} cannot be run: {error.strerror}") from None
 
 
 def notice(interpreter: object, flags: str) -> None:

@@ -1,9 +1,9 @@
 """The bytes of an interpreter's model, viewed where they lie, and yet valid after the interpreter has gone."""
 
-import bisect
 import contextlib
 import ctypes
 import functools
+import os
 from ctypes import CFUNCTYPE, c_int, c_size_t, c_ssize_t, c_void_p
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class ModelMemory:
     """Use it while the interpreter is alive. The arrays that it returns are read-only, and own what they view."""
 
     def __init__(self, model_content: bytes | None) -> None:
+        self._content = model_content
         content = np.frombuffer(model_content or b"", np.uint8)
         self._regions: dict[int, Bytes] = {content.ctypes.data: content}  # by the address that the runtime uses
         self._copies: dict[tuple[int, int], Bytes] = {}
@@ -44,20 +45,57 @@ class ModelMemory:
         for start, region in self._regions.items():
             if start <= address < start + region.size:
                 return start, region
-        position = bisect.bisect(self._mapped_files, address, key=lambda span: span.start)
-        if position and address in (span := self._mapped_files[position - 1]):
+        if span := self._span_at(address):
             with contextlib.suppress(OSError):
                 return span.start, self._regions.setdefault(span.start, np.asarray(_SecondMapping(span)))
         return address, np.empty(0, np.uint8)
 
+    def source_at(self, address: int) -> bytes | os.PathLike[str] | None:
+        """What another interpreter can load, to have the same model without a copy. The runtime keeps its file open."""
+        if self._content or not (span := self._span_at(address)):
+            return self._content
+        inode, path = self._mapped_files[span]
+        for link in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(OSError):
+                if os.fsencode(link.readlink()) == path and link.stat().st_ino == inode:
+                    return _OpenFile(link)
+        return None
+
+    def _span_at(self, address: int) -> range | None:
+        return next((span for span in self._mapped_files if address in span), None)
+
     @functools.cached_property
-    def _mapped_files(self) -> list[range]:
-        """The runtime maps a model shared and read-only. A system that cannot list such mappings gets copies."""
+    def _mapped_files(self) -> dict[range, tuple[int, bytes]]:
+        """With their inodes and paths. The runtime maps a model shared and read-only.
+
+        A system that cannot list such mappings gets copies.
+        """
         try:
-            fields = [line.split(maxsplit=2) for line in Path("/proc/self/maps").read_bytes().splitlines()]
+            rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_bytes().splitlines()]
         except OSError:
-            return []
-        return [range(*(int(end, 16) for end in span.split(b"-"))) for span, mode, _ in fields if mode == b"r--s"]
+            return {}
+        return {
+            range(*(int(end, 16) for end in span.split(b"-"))): (int(inode), b"".join(path))
+            for span, mode, _, _, inode, *path in rows
+            if mode == b"r--s"
+        }
+
+
+class _OpenFile(os.PathLike[str]):
+    """A path that names the same file for as long as this object lives."""
+
+    _close = staticmethod(os.close)
+    _descriptor = None
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __fspath__(self) -> str:
+        return f"/proc/self/fd/{self._descriptor}"
+
+    def __del__(self) -> None:
+        if self._descriptor is not None:
+            self._close(self._descriptor)
 
 
 class _SecondMapping:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ class LiveReader:
     def __init__(self, model_content: bytes | None, main_ports: Ports | None = None) -> None:
         self._memory, self._main_ports = ModelMemory(model_content), main_ports
         self._file: Any = None  # the model's flatbuffer: a context does not list its inputs and outputs
+        self._file_address = 0
         self._graphs: dict[int, Graph] = {}
 
     def read(self, subgraph: Subgraph) -> Graph:
@@ -41,6 +43,10 @@ class LiveReader:
         """Let nodes reach their subgraphs. Without the file, the order of those graphs' ports is unknown."""
         if self._file:
             link_subgraphs(self._graphs.values())
+
+    def source(self) -> bytes | os.PathLike[str] | None:
+        """The model's bytes, or a path to the very file that the interpreter has open."""
+        return self._memory.source_at(self._file_address)
 
     def _read_graph(self, subgraph: Subgraph) -> Graph:
         self._file = self._file or next(self._files(subgraph), None)
@@ -60,7 +66,8 @@ class LiveReader:
         used = {index for arrays in operands for array in arrays for index in array}.union(inputs, outputs)
         tensors = _read_tensors(subgraph, max(used, default=-1) + 1, self._memory)
         nodes = [_read_node(index, *pair, operands[index], tensors) for index, pair in enumerate(originals)]
-        return Graph(tensors, nodes, _present(inputs, tensors), _present(outputs, tensors), subgraph.index)
+        name = _text(stored.Name()) if stored else ""
+        return Graph(tensors, nodes, _present(inputs, tensors), _present(outputs, tensors), subgraph.index, name)
 
     def _files(self, subgraph: Subgraph) -> Iterator[Any]:
         """Names and constants point into the file."""
@@ -68,6 +75,7 @@ class LiveReader:
             name = ctypes.c_void_p.from_buffer(tensor, abi.Tensor.name.offset).value
             for address in (name, tensor.allocation_type == abi.Allocation.CONSTANT and tensor.data):
                 if address and (file := self._memory.file_at(address)) is not None:
+                    self._file_address = address
                     yield schema.Model.GetRootAs(file.data)
 
 

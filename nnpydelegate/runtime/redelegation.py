@@ -51,7 +51,7 @@ class Redelegation:
             variables = [index for index, tensor in enumerate(subgraph.tensors()) if tensor.is_variable]
             for index in (*inputs.get(subgraph.index, ()), *variables, *scratch.custom_state(subgraph)):
                 tensor = subgraph.tensor(index)
-                if tensor.data and tensor.allocation_type in (abi.Allocation.ARENA, abi.Allocation.PERSISTENT):
+                if _is_planned(tensor):
                     saved.setdefault((subgraph, index), bytes((ctypes.c_char * tensor.bytes).from_address(tensor.data)))
             first(subgraph)
 
@@ -61,7 +61,7 @@ class Redelegation:
         finally:
             for (subgraph, index), contents in saved.items():
                 tensor = subgraph.tensor(index)
-                if tensor.data and tensor.bytes == len(contents):
+                if _is_planned(tensor) and tensor.bytes == len(contents):
                     ctypes.memmove(tensor.data, contents, len(contents))
 
     def apply_only(self, delegates: Sequence[int]) -> set[int]:
@@ -123,3 +123,7 @@ class Redelegation:
     def _fail_in(self, index: int) -> None:
         with contextlib.suppress(RuntimeError):
             self.visit(lambda subgraph: abi.ERROR if subgraph.index == index else abi.OK)
+
+
+def _is_planned(tensor: abi.Tensor) -> bool:
+    return bool(tensor.data) and tensor.allocation_type in (abi.Allocation.ARENA, abi.Allocation.PERSISTENT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -53,6 +54,7 @@ class Session:
     delegates: list[Attachment | int] = field(default_factory=list)  # ours and the user's others, as applied
     # The delegates that the runtime made itself, such as XNNPACK. They can only be found while they hold a node.
     defaults: list[int] = field(default_factory=list)
+    source: bytes | os.PathLike[str] | None = None  # the model, for another interpreter to load
     # Once state is shared: its arrays by name, and the signatures without it.
     shared: tuple[dict[str, Array], dict[str, Signature]] | None = None
     _in_use: list[Attachment] = field(default_factory=list)  # those that the runtime may point to
@@ -94,6 +96,7 @@ class Session:
         failures = self._allocate(interpreter, is_new=not self.subgraphs and not others) if allocate else {}
         with signals_postponed(), self._redelegation(interpreter).keeping_contents(read_one):
             reader.link()
+            self.source = self.source or reader.source()
             return [graphs[index] for index in sorted(graphs)]
 
     def _allocate(self, interpreter: host.Interpreter, *, is_new: bool) -> dict[int, str | None]:

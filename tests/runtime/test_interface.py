@@ -203,7 +203,7 @@ def test_while_bodies(ops):
     spy = Spy(ops)
     interpreter, stock = allocated(loop_model(), RESIZES_LOOPS), allocated(loop_model(), RESIZES_LOOPS)
     assert_same(interpreter, stock)
-    nd.wrap(interpreter, backends=[spy])
+    nd.wrap(interpreter, backends=[spy], exclude=["WHILE"])
     for rows in (1, 1, 5, 2):
         resize(interpreter, [rows, 3])
         resize(stock, [rows, 3])
@@ -221,7 +221,7 @@ def test_if_branches():
     chosen = b.op(
         "IF", [b.input([1], "bool"), b.input([1, 3])], [1, 3], "float32", then_subgraph_index=1, else_subgraph_index=2
     )
-    wrapped, stock = pair(b.build(chosen, branches), backends=[spy])
+    wrapped, stock = pair(b.build(chosen, branches), backends=[spy], exclude=["IF"])
     for condition in (True, False, True):
         assert_same(wrapped, stock, [np.array([condition]), ROW])
     assert (spy.runs, owners(wrapped)) == (3, [None, "spy", "spy"])

@@ -1,5 +1,9 @@
+import contextlib
 import ctypes
+import gc
+import os
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,14 +11,15 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.runtime import abi, host, layout
 from nnpydelegate.runtime.session import open_session
+from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model
 from support.data import MODEL_NAMES, model_path
-from support.delegation import ROW, chain, chain_model, loop_model, lstm_model
-from support.runtime import Interpreter, allocated, run
+from support.delegation import ROW, Spy, chain, chain_model, kernel_count, loop_model, lstm_model
+from support.runtime import RUNTIME, Interpreter, allocated, run
 
 
-def read_live(interpreter, allocate=False):
-    return [live.graph for live in open_session(interpreter).read(interpreter, [], allocate=allocate)]
+def read_live(interpreter):
+    return [live.graph for live in open_session(interpreter).read(interpreter, [], allocate=False)]
 
 
 def plain(value):
@@ -39,17 +44,12 @@ def assert_same_graphs(live_graphs, file_graphs):
                 assert indexes(getattr(ours, field)) == indexes(getattr(theirs, field))
             for field in ("index", "op", "version", "options", "is_custom", "custom_options"):
                 assert getattr(ours, field) == getattr(theirs, field)
+            assert indexes(ours.subgraphs) == indexes(theirs.subgraphs)
         for ours, theirs in zip(live.tensors, stored.tensors):  # unused tensors at the end are not read
             constant = {"shape_signature": None} if theirs.data is not None else {}
             assert plain(ours) == plain(theirs) | constant
-        made = {tensor for node in stored.nodes for tensor in node.outputs}
-        assert (
-            set(indexes(made.intersection(stored.outputs)))
-            <= set(indexes(live.outputs))
-            <= set(indexes(stored.outputs))
-        )
-    assert indexes(live_graphs[0].inputs) == indexes(file_graphs[0].inputs)
-    assert indexes(live_graphs[0].outputs) == indexes(file_graphs[0].outputs)
+        assert (live.name, indexes(live.inputs)) == (stored.name, indexes(stored.inputs))
+        assert indexes(live.outputs) == indexes(stored.outputs)
 
 
 @pytest.mark.parametrize("build", [chain_model, lstm_model, loop_model])
@@ -72,6 +72,64 @@ def test_constants_are_not_copied_out_of_model_bytes():
     model = chain_model()
     (constant,) = (tensor.data for tensor in read_live(allocated(model))[0].tensors if tensor.data is not None)
     assert np.shares_memory(constant, np.frombuffer(model, np.uint8))
+
+
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_constants_view_the_file_and_outlive_it_and_the_interpreter(fate, tmp_path):
+    def mappings():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines if str(path) in line]
+
+    (path := tmp_path / "a model.tflite").write_bytes(chain_model())
+    (other := tmp_path / "other.tflite").write_bytes(lstm_model())
+    interpreter = Interpreter(str(path))
+    path.unlink() if fate == "deleted" else other.replace(path)
+    (constant,) = (tensor.data for tensor in read_live(interpreter)[0].tensors if tensor.data is not None)
+    assert Path(os.fspath(open_session(interpreter).source)).read_bytes() == chain_model()
+    del interpreter
+    gc.collect()
+    assert [constant.ctypes.data in span for span in mappings()] == [True]
+    assert (constant.tolist(), constant.flags.writeable) == ([1, 2, 3], False)
+    del constant
+    assert not mappings()
+
+
+@pytest.mark.skipif(RUNTIME == "tflite_runtime", reason="it has no quantization in blocks")
+def test_weights_quantized_in_blocks():
+    b, scales = ModelBuilder(), np.float16([[0.5, 1], [2, 4]])
+    weights = b.int4_constant(np.arange(128).reshape(2, 64) % 16 - 8, scales)
+    model = b.build(b.op("FULLY_CONNECTED", [b.input([1, 64]), weights, None], [1, 2], version=13))
+    (live,), (stored,) = read_live(Interpreter(model_content=model)), read_model(model).subgraphs
+    assert plain(live.nodes[0].inputs[1]) == plain(stored.nodes[0].inputs[1])
+    np.testing.assert_array_equal(live.nodes[0].inputs[1].blocks.scales, scales)
+
+
+def test_a_loop_that_has_run_keeps_its_ports():
+    interpreter = allocated(loop_model())
+    run(interpreter, [ROW])
+    live, stored = read_live(interpreter), read_model(loop_model()).subgraphs
+    assert indexes(live[0].nodes[0].outputs) == indexes(stored[0].nodes[0].outputs)
+    assert [indexes(graph.inputs) for graph in live] == [indexes(graph.inputs) for graph in stored]
+
+
+def test_xnnpack_takes_no_node_of_a_fresh_interpreter_before_us():
+    class Watching(Spy):
+        def compile(self, model, context):
+            counts.append(kernel_count(interpreter))
+            return super().compile(model, context)
+
+    counts, interpreter = [], Interpreter(model_content=chain_model())
+    nd.wrap(interpreter, backends=[Watching()], exclude=[2])
+    assert (counts, kernel_count(interpreter), kernel_count(nd.unwrap(interpreter))) == ([0], 2, 1)
+
+
+@pytest.mark.parametrize("options", [{"backends": []}, {"exclude": [99]}])
+def test_xnnpack_gets_its_nodes_if_we_take_none(options):
+    interpreter = Interpreter(model_content=chain_model())
+    with contextlib.suppress(nd.UsageError):
+        nd.wrap(interpreter, **options)
+    np.testing.assert_array_equal(run(interpreter, [ROW])[0], chain(ROW))
+    assert kernel_count(interpreter) == 1
 
 
 @pytest.mark.parametrize(("struct", "position"), [("Tensor", 2), ("Tensor", 16), ("Context", 1), ("Node", 10)])

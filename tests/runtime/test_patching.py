@@ -1,0 +1,141 @@
+"""`nd.patch` and `nnpydelegate exec`."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import weakref
+
+import numpy as np
+import pytest
+
+import nnpydelegate as nd
+from nnpydelegate import cli
+from nnpydelegate.patching import watching
+from support.delegation import ROW, Spy, chain, chain_model, owners, resize
+from support.runtime import RUNTIME, Interpreter, allocated, run
+
+
+def is_wrapped(interpreter):
+    try:
+        return bool(nd.get_report(interpreter))
+    except nd.UsageError:
+        return False
+
+
+def test_only_interpreters_made_under_the_patch_are_wrapped():
+    before, spy = Interpreter(model_content=chain_model()), Spy()
+    with nd.patch(backends=[spy]):
+        during = Interpreter(model_content=chain_model())
+    after = Interpreter(model_content=chain_model())
+    for interpreter in (before, during, after):
+        interpreter.allocate_tensors()
+        np.testing.assert_array_equal(run(interpreter, [ROW])[0], chain(ROW))
+    assert (spy.runs, [is_wrapped(each) for each in (before, during, after)]) == (1, [False, True, False])
+
+
+def test_a_program_that_resizes_first_compiles_only_its_own_shape():
+    spy, x = Spy(), np.repeat(ROW, 5, axis=0)
+    with nd.patch(backends=[spy]):
+        interpreter = Interpreter(model_content=chain_model())
+        resize(interpreter, [5, 3])
+    np.testing.assert_array_equal(run(interpreter, [x])[0], chain(x))
+    assert (spy.runs, len(spy.models)) == (1, 1)
+
+
+def test_a_subclass_that_uses_a_signature():
+    class Library(Interpreter):
+        def __init__(self):
+            super().__init__(model_content=chain_model())
+            self.accessor = self.tensor(0)
+
+    spy = Spy()
+    with nd.patch(backends=[spy]):
+        library = Library()
+    np.testing.assert_array_equal(library.get_signature_runner()(x=ROW)["y"], chain(ROW))
+    assert spy.runs == 1
+    assert isinstance(library, Library)
+
+
+def test_the_latest_patch_and_the_programs_own_choice_win():
+    outer = nd.patch(backends=[Spy(name="outer")])
+    try:
+        with nd.patch(backends=[Spy(name="inner")]):
+            inner = allocated(chain_model())
+        plain = Interpreter(model_content=chain_model())
+        wrapped = nd.wrap(Interpreter(model_content=chain_model()), backends=[Spy()])
+        given = allocated(chain_model(), experimental_delegates=[nd.Delegate(backends=[Spy()])])
+        unwrapped = nd.unwrap(Interpreter(model_content=chain_model()))
+    finally:
+        outer.undo()
+    wrapped.allocate_tensors()
+    assert [owners(each)[0] for each in (inner, plain, wrapped, given)] == ["inner", "outer", "spy", "spy"]
+    assert not is_wrapped(unwrapped)
+
+
+def test_the_interpreter_of_a_fallback_stays_stock():
+    spy = Spy(fail=1)
+    with nd.patch(backends=[spy]), pytest.warns(RuntimeWarning, match="backend 'spy'"):
+        np.testing.assert_array_equal(run(allocated(chain_model()), [ROW])[0], chain(ROW))
+    assert len(spy.models) == 1
+
+
+def test_a_model_that_cannot_be_wrapped_still_runs():
+    with nd.patch(exclude=[99]), pytest.warns(RuntimeWarning, match="as it is: exclude: no node 99"):
+        np.testing.assert_array_equal(run(allocated(chain_model()), [ROW])[0], chain(ROW))
+    with nd.patch(exclude=[99], strict=True), pytest.raises(nd.UsageError, match="no node 99"):
+        allocated(chain_model())
+    with pytest.raises(nd.UsageError, match="unknown option"):
+        nd.patch(backend="jit")
+
+
+def test_a_patch_keeps_no_interpreter_alive():
+    with nd.patch(backends="reference"):
+        made = [weakref.ref(allocated(chain_model())), weakref.ref(Interpreter(model_content=chain_model()))]
+    assert [reference() for reference in made] == [None, None]
+
+
+def test_a_runtime_that_is_imported_later(tmp_path, monkeypatch):
+    (tmp_path / "late_runtime.py").write_text("class Interpreter:\n    def __init__(self, name): self.name = name")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(watching, "_RUNTIMES", ("late_runtime",))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    noticed = []
+    watching.InterpreterWatch(lambda interpreter: noticed.append(interpreter.name))
+    __import__("late_runtime").Interpreter("first")
+    assert noticed == ["first"]
+
+
+@pytest.mark.one_runtime
+def test_exec_wraps_a_whole_program_and_reports_at_exit(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(chain_model())
+    (tmp_path / "sitecustomize.py").write_text("IS_THEIRS = True")
+    (tmp_path / "app.py").write_text(
+        textwrap.dedent(f"""
+            import sys, sitecustomize
+            assert sitecustomize.IS_THEIRS and "numpy" not in sys.modules
+            import numpy as np
+            from {RUNTIME}.interpreter import Interpreter
+            for _ in range(2):
+                runner = Interpreter("model.tflite").get_signature_runner()
+                print(runner(x=np.float32([[1, 2, 3]]))["y"].tolist(), sys.argv[1:])
+            sys.exit(7)
+        """)
+    )
+    folders = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    flags = ["--report", "--backend", "reference", "--exclude", "MUL"]
+    result = subprocess.run(
+        [sys.executable, "-m", "nnpydelegate", "exec", *flags, "--", sys.executable, "app.py", "--report", "--", "-h"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": folders},
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, result.stdout) == (7, f"{chain(ROW).tolist()} ['--report', '--', '-h']\n" * 2)
+    assert "2 interpreters with the inputs 'x' [1, 3]" in result.stderr
+    assert "2 of 3" in result.stderr
+
+
+def test_exec_names_a_program_that_cannot_be_run(capsys):
+    assert cli.main(["exec", "--", "no-such-program"]) == 2
+    assert "no-such-program cannot be run" in capsys.readouterr().err
