@@ -6,7 +6,8 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from typing import NoReturn
 
@@ -36,17 +37,16 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 fine, 1 a check failed, 2 bad usage or input."""
     words = sys.argv[1:] if argv is None else list(argv)
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names in any script, whatever the terminal's encoding
     try:
-        with warnings.catch_warnings():
+        with _output_flushed(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
             arguments = _parse(words)
             status: int = arguments.run(arguments)
-        sys.stdout.flush()
         return status
     except BrokenPipeError:  # as in `nnpydelegate report model.tflite | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except NotFullyDelegated as error:
         _complain("check failed", error)
@@ -56,6 +56,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _replace_closed_streams() -> None:
+    """As after `>&-`. Otherwise the next file to be opened would take the stream's number, and get what is printed."""
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            _discard(number)
+            setattr(sys, name, os.fdopen(number, "w", closefd=False))
+
+
+@contextmanager
+def _output_flushed() -> Iterator[None]:
+    """A failure to write shows here, once, and not as a traceback when Python exits."""
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard(sys.stdout.fileno())
+            raise
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
@@ -68,7 +93,10 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     name = parser.parse_args(words[:1]).command
     module = importlib.import_module(f"{__name__}.{name}")
     module.add_arguments(commands.choices[name])
-    return commands.choices[name].parse_intermixed_args(words[1:], argparse.Namespace(run=module.run))
+    own, rest = list(words[1:]), []
+    if name == "exec" and "--" in own:  # what follows is another program's command line, which argparse would mangle
+        own, rest = own[: own.index("--")], own[own.index("--") + 1 :]
+    return commands.choices[name].parse_intermixed_args(own, argparse.Namespace(run=module.run, after_dashes=rest))
 
 
 def _complain(severity: str, message: object) -> None:

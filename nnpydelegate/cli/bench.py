@@ -8,17 +8,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
 from nnpydelegate.backend import Backend
 from nnpydelegate.backend.registry import BackendUnavailable, create_backend, list_backends
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import arrays, common
-from nnpydelegate.cli.race import Contestant, duration, race
+from nnpydelegate.cli.race import Contestant, race
 from nnpydelegate.planning.options import Options
-from nnpydelegate.report.wording import count, printable
+from nnpydelegate.report.wording import count, duration
 from nnpydelegate.runtime import get_report, time_partitions
 from nnpydelegate.tflite.entry import find_entry
 from nnpydelegate.tflite.interpreter import runtime_errors
@@ -57,18 +53,19 @@ def _bench(arguments: argparse.Namespace) -> Record:
     unavailable: dict[str, str] = {}
     backends = options["backends"] = options["backends"] or list(_available_backends(unavailable))
     Options.create(**options).check_against(model.subgraphs)
+    labels = list(_labels([backend if isinstance(backend, str) else backend.name for backend in backends]))
 
     with common.progress() as show, runtime_errors(arguments.model), tempfile.TemporaryDirectory() as empty_cache:
         stock, wrapped = Contestant.start(data, entry, inputs, arguments.num_threads, {}), []
         options["cache_dir"] = arguments.cache_dir or empty_cache
         for done, backend in enumerate(backends):
-            show(f"Compiling for {backend.name}", done, len(backends))
+            show(f"Compiling for {labels[done]}", done, len(backends))
             wrapped.append(
                 Contestant.start(data, entry, inputs, arguments.num_threads, options | {"backends": [backend]})
             )
         race([stock, *wrapped], arguments.seconds, arguments.num_threads, show)
         results = []
-        for done, (label, contestant) in enumerate(zip(_labels(backends), wrapped)):
+        for done, (label, contestant) in enumerate(zip(labels, wrapped)):
             show(f"Timing the partitions of {label}", done, len(backends))
             results.append(_measure(label, contestant, stock))
 
@@ -84,9 +81,8 @@ def _available_backends(unavailable: dict[str, str]) -> Iterator[Backend]:
             unavailable[name] = error.reason if isinstance(error, BackendUnavailable) else str(error)
 
 
-def _labels(backends: Sequence[Backend]) -> Iterator[str]:
+def _labels(names: Sequence[str]) -> Iterator[str]:
     """Backends of one name, which differ in their options, are numbered."""
-    names = [backend.name for backend in backends]
     for position, name in enumerate(names, start=1):
         yield f"{name} #{names[:position].count(name)}" if names.count(name) > 1 else name
 
@@ -156,10 +152,10 @@ def _print(bench: Record) -> None:
                 f"{result['distance']:.1g}",
             ]
         )
-    _print_table(["Backend", "Median", "Spread", "Speed-up", "Nodes", "Compile", "Break-even", "Distance"], rows)
+    common.print_table(["Backend", "Median", "Spread", "Speed-up", "Nodes", "Compile", "Break-even", "Distance"], rows)
     rows = [[result["name"], *row] for result in bench["backends"] for row in _partition_rows(result["partitions"])]
     if rows:
-        _print_table(["Backend", "Partition", "Nodes", "Time", "Compile"], rows)
+        common.print_table(["Backend", "Partition", "Nodes", "Time", "Compile"], rows)
     common.say(*(f"Skipped {name}: {reason}" for name, reason in bench["unavailable"].items()), bench["verdict"])
 
 
@@ -172,11 +168,3 @@ def _partition_rows(partitions: Sequence[Record]) -> Iterator[list[str]]:
     for label, group in groups.items():
         seconds = (sum(partition[key] for partition in group) for key in ("run_seconds", "compile_seconds"))
         yield [label, str(sum(len(part["nodes"]) for part in group)), *map(duration, seconds)]
-
-
-def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    numbers = (Column(header, justify="right") for header in headers[1:])
-    table = Table(headers[0], *numbers, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=200).print(table, "")  # wide, so that no figure is cut short

@@ -15,11 +15,11 @@ from typing import Any
 from nnpydelegate.backend import Backend
 from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.base.errors import UsageError
+from nnpydelegate.planning.options import FASTEST
 from nnpydelegate.report.wording import printable
 
 _PASSED_THROUGH = ("feature_level", "min_partition_nodes", "allow_fp16", "num_threads", "cache_dir", "strict")
 _NODE_RANGE = re.compile(r"([0-9]+:|)([0-9]{1,6})-([0-9]{1,6})")
-_LIMITS = ("max_partitions", "require_full")
 _STDOUT = 1
 
 
@@ -43,7 +43,7 @@ def add_delegate_arguments(parser: argparse.ArgumentParser, limits: bool = True)
         "--backend",
         action="append",
         metavar="NAME[:KEY=VALUE,...]",
-        help="a backend and its options; repeat it, in order of preference",
+        help="a backend and its options; repeat it, in order of preference. `fastest` tries all that are installed",
     )
     add("--feature-level", metavar="LEVEL", help="27 to 31, 1000006 to 1000008, or EXTENDED (the default)")
     add("--exclude", action="append", metavar="NODES", help="op names or [SUBGRAPH:]FIRST[-LAST], to keep on the CPU")
@@ -53,17 +53,19 @@ def add_delegate_arguments(parser: argparse.ArgumentParser, limits: bool = True)
     add("--num-threads", "--threads", type=int, metavar="N", help="default: 1")
     add("--cache-dir", type=Path, metavar="FOLDER", help="default: the user's cache folder")
     add("--strict", action="store_true", help="stop when a backend fails, instead of falling back")
+    limit = ["--limit-partitions", "--max-partitions"] if limits else ["--limit-partitions"]
+    add(*limit, dest="partition_limit", type=int, metavar="N", help="keep only the N largest partitions")
     if limits:
-        add("--max-partitions", type=int, metavar="N", help="keep only the N largest partitions")
         add("--require-full", action="store_true", help="stop if any node stays on the CPU")
-    parser.set_defaults(delegate_flags=_PASSED_THROUGH + _LIMITS if limits else _PASSED_THROUGH)
+    parser.set_defaults(delegate_flags=(*_PASSED_THROUGH, "require_full") if limits else _PASSED_THROUGH)
 
 
 def delegate_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `nd.wrap`, `nd.analyze` or `nd.verify`. None stands for a default."""
     options = {name: getattr(arguments, name) for name in arguments.delegate_flags}
-    backends = [parse_backend(text) for value in arguments.backend or () for text in _split_backends(value)]
-    options["backends"] = backends or None
+    named = [text for value in arguments.backend or () for text in _split_backends(value)]
+    backends = [text if text == FASTEST else parse_backend(text) for text in named]
+    options["backends"], options["max_partitions"] = backends or None, arguments.partition_limit
     options["exclude"] = [node for nodes in arguments.exclude or () for node in _parse_nodes(nodes)]
     options["pin"] = {}
     for text in arguments.pin or ():
@@ -111,6 +113,15 @@ def _literal(text: str) -> object:
 def say(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A column of names, and then columns of figures."""
+    cells = [[printable(cell) for cell in row] + [""] * (len(headers) - len(row)) for row in (headers, *rows)]
+    first, *others = (max(map(len, column)) for column in zip(*cells))
+    for name, *figures in cells:
+        print("  ".join([name.ljust(first), *map(str.rjust, figures, others)]).rstrip())
+    print()
 
 
 def prints_to_stderr() -> AbstractContextManager[object]:

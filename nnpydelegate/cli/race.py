@@ -72,12 +72,6 @@ def race(
             contestant.samples += samples
 
 
-def duration(seconds: float) -> str:
-    """Three significant digits, in a fitting unit."""
-    unit, scale = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
-    return f"{seconds * scale:.3g} {unit}"
-
-
 def _distance(actual: Array, expected: Array) -> float:
     if actual.shape != expected.shape or np.any(np.isnan(actual) != np.isnan(expected)):
         return 1.0

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
+from typing import Any
 
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import common
 from nnpydelegate.report import FORMATS, Report, analyze
 from nnpydelegate.report.wording import count, node_ranges, percent, printable
@@ -24,7 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check("--require-full", action="store_true", help="every node is delegated")
     check("--max-partitions", type=common.whole_number, metavar="N", help="there are at most N partitions")
     check("--min-coverage", type=_share, metavar="SHARE", help="at least this share of nodes is delegated: 0.9 or 90%%")
-    check("--compare", "--baseline", type=Path, metavar="JSON", help="nothing is worse than in this saved report")
+    check("--min-multiply-adds", type=_share, metavar="SHARE", help="the same for the share of multiply-adds")
+    check(
+        "--compare",
+        "--baseline",
+        type=Path,
+        metavar="JSON",
+        help="nothing is worse than in this saved report, whose options are used",
+    )
     common.add_delegate_arguments(parser, limits=False)
 
 
@@ -35,8 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = Report.load(arguments.compare) if arguments.compare else None
     chosen = arguments.format or _FORMAT_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
     with common.prints_to_stderr():
-        report = analyze(arguments.model, **common.delegate_options(arguments))
+        report = analyze(arguments.model, **_options(arguments, baseline))
         rendered = report.render(chosen)
+    regressions = _compare(report, baseline, arguments.compare) if baseline else []
 
     if output:
         common.write_output(output, rendered.encode())
@@ -46,10 +56,32 @@ def run(arguments: argparse.Namespace) -> int:
         print(rendered, end="", flush=True)
 
     failures = [f"check failed: {line}" for line in _failed_checks(report, arguments)]
-    failures += [f"regression: {line}" for line in report.regressions(baseline)] if baseline else []
+    failures += regressions
     for failure in failures:
         print(printable(failure), file=sys.stderr)
     return 1 if failures else 0
+
+
+def _options(arguments: argparse.Namespace, baseline: Report | None) -> dict[str, Any]:
+    """The saved report supplies whatever the flags leave open."""
+    options = common.delegate_options(arguments)
+    saved = baseline.options if baseline else {}
+    if options["pin"] and "pin" not in saved:  # an early report does not tell pinned backends from listed ones
+        saved.pop("backends", None)
+    return options | {
+        name: value for name, value in saved.items() if name in options and options[name] in (None, [], {})
+    }
+
+
+def _compare(report: Report, baseline: Report, path: Path) -> list[str]:
+    """Under other options a regression is still worth naming, but finding none proves nothing."""
+    lines = [f"regression: {line}" for line in report.regressions(baseline)]
+    if differences := report.other_options(baseline):
+        problem = f"{path} was made with other options: {'; '.join(differences)}"
+        if not lines:
+            raise UsageError(f"{problem}. Use the same options, or save a new report")
+        lines.append(f"note: {problem}")
+    return lines
 
 
 def _failed_checks(report: Report, arguments: argparse.Namespace) -> Iterator[str]:
@@ -65,6 +97,14 @@ def _failed_checks(report: Report, arguments: argparse.Namespace) -> Iterator[st
         yield (
             f"--min-coverage: {percent(delegated, nodes)} of nodes are delegated, "
             f"less than {float(arguments.min_coverage * 100):g}% ({delegated} of {nodes}; it takes {needed})"
+        )
+    work, all_work = summary["delegated_multiply_adds"], summary["multiply_adds"]
+    if arguments.min_multiply_adds and not all_work and on_cpu:
+        yield "--min-multiply-adds: the model has none to count; check it with --min-coverage"
+    elif arguments.min_multiply_adds and work < arguments.min_multiply_adds * all_work:
+        yield (
+            f"--min-multiply-adds: {percent(work, all_work)} of multiply-adds are delegated, "
+            f"less than {float(arguments.min_multiply_adds * 100):g}% ({work:,} of {all_work:,})"
         )
 
 

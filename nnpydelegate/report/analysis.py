@@ -2,37 +2,53 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nnpydelegate.base.reasons import Refusal
+from nnpydelegate.base.reasons import Reason, Refusal
+from nnpydelegate.base.signals import signal_errors_kept
 from nnpydelegate.planning import Partition, Plan, check_full, plan_model
-from nnpydelegate.planning.options import Options
+from nnpydelegate.planning.options import Options, Selector
 from nnpydelegate.report.collector import collector_paused
 from nnpydelegate.report.costs import multiply_adds, size_in_bytes
 from nnpydelegate.report.facts import Record
+from nnpydelegate.report.hints import hint_for
 from nnpydelegate.report.report import Report
-from nnpydelegate.report.what_if import rank_blockers, sweep_levels
+from nnpydelegate.report.what_if import WhatIf, is_blocked
+from nnpydelegate.report.whereabouts import CallGraph, Whereabouts
+from nnpydelegate.report.wording import address
 from nnpydelegate.tflite.graph import Node, Tensor
+from nnpydelegate.tflite.options import called_subgraphs
 from nnpydelegate.tflite.reader import read_model
+
+_IN_CALLEE = Refusal(Reason.FOLLOWER, "the node that calls its subgraph is on the CPU")
 
 
 def analyze(model: str | os.PathLike[str] | bytes, **options: Any) -> Report:
     """What `wrap` would do with a model, given by path or as bytes. Nothing is compiled or run."""
-    validated = Options.create(**options)
-    with collector_paused():
-        plans = plan_model(read_model(model).subgraphs, validated)
+    # An error from loading or asking a backend counts against that backend, but one from a signal handler must not.
+    with signal_errors_kept(), collector_paused():
+        validated = Options.create(**options)
+        file = read_model(model)
+        validated = validated.for_model(file.subgraphs)
+        plans = plan_model(file.subgraphs, validated)
     if validated.require_full:
         check_full(plans)
     name = Path(model).name if isinstance(model, str | os.PathLike) else None
-    return Report(Analysis(plans, validated, {}, name))
+    signatures = {signature.subgraph: signature.key for signature in reversed(file.signatures)}
+    return Report(Analysis(plans, validated, {}, signatures, name))
 
 
-def build_report(plans: Sequence[Plan], options: Options, fallen: Mapping[Partition, Refusal]) -> Report:
-    """`fallen` holds the partitions that fell back to the CPU after planning."""
-    return Report(Analysis(tuple(plans), options, fallen))
+def build_report(
+    plans: Sequence[Plan],
+    options: Options,
+    fallen: Mapping[Partition, Refusal],
+    signatures: Mapping[int, str] | None = None,
+) -> Report:
+    """`fallen` holds the planned partitions that are on the CPU now. `signatures` holds keys, by subgraph."""
+    return Report(Analysis(tuple(plans), options, fallen, signatures or {}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,35 +56,50 @@ class Analysis:
     plans: Sequence[Plan]
     options: Options
     fallen: Mapping[Partition, Refusal]
+    signatures: Mapping[int, str] = field(default_factory=dict)
     model_name: str | None = None
 
     @property
     def target(self) -> Record:
         backends = dict.fromkeys(backend.name for backend in self.options.all_backends)
-        return {"model": self.model_name, "backends": list(backends), "feature_level": self.options.feature_level}
+        return {
+            "model": self.model_name,
+            "backends": list(backends),
+            "feature_level": self.options.feature_level,
+            "options": _describe_options(self.options),
+        }
 
     @cached_property
     def nodes(self) -> list[Record]:
-        homes = {node: (number, part) for number, (_, part) in enumerate(self._running) for node in part.members}
+        numbers = {part: number for number, (_, part) in enumerate(self._where.partitions)}
         fallbacks = {node: cause for part, cause in self.fallen.items() for node in part.members}
         records = []
         for plan in self.plans:
             for node in plan.graph.nodes:
-                number, part = homes.get(node, (None, None))
+                part, min_level = self._where.homes.get(node), plan.lowering.min_level(node)
                 refusals = [*plan.refusals.get(node.index, ()), *([fallbacks[node]] if node in fallbacks else [])]
+                if plan.graph.index in self._where.absorbed:
+                    refusals = []
+                elif not part and not refusals:  # it was to run inside a partition that is on the CPU now
+                    refusals = [_IN_CALLEE]
                 records.append(
                     {
                         "subgraph": plan.graph.index,
                         "index": node.index,
                         "op": node.op,
                         "backend": part.backend.name if part else None,
-                        "partition": number,
-                        "min_feature_level": plan.lowering.min_level(node),
+                        "partition": numbers[part] if part else None,
+                        "min_feature_level": min_level,
                         "reasons": [_describe_refusal(refusal) for refusal in refusals],
+                        "hint": hint_for([(plan, node)]) if not part and is_blocked(plan, node) else None,
                         "folded": node.index in plan.claims.folded,
                         "multiply_adds": self._multiply_adds[node],
                         "inputs": [tensor.index if tensor else None for tensor in node.inputs],
                         "outputs": [tensor.index for tensor in node.outputs],
+                        "calls": called_subgraphs(node),
+                        "composite": node.options.name
+                        if node.op == "STABLEHLO_COMPOSITE" and not node.is_custom
+                        else None,
                     }
                 )
         return records
@@ -79,7 +110,7 @@ class Analysis:
             tensor for plan in self.plans for index in plan.claims.folded for tensor in plan.graph.nodes[index].outputs
         }
         records = []
-        for number, (plan, part) in enumerate(self._running):
+        for number, (plan, part) in enumerate(self._where.partitions):
             inputs = [tensor for tensor in part.inputs if tensor not in folded]
             outputs = [tensor for tensor in part.outputs if tensor not in folded]
             records.append(
@@ -92,6 +123,7 @@ class Analysis:
                     "outputs": [tensor.index for tensor in outputs],
                     "input_bytes": sum(size_in_bytes(tensor, plan.lowering) for tensor in inputs),
                     "output_bytes": sum(size_in_bytes(tensor, plan.lowering) for tensor in outputs),
+                    "cut": part.cut,
                 }
             )
         return records
@@ -102,6 +134,7 @@ class Analysis:
             {
                 "index": plan.graph.index,
                 "name": plan.graph.name,
+                "signature": self.signatures.get(plan.graph.index),
                 "tensors": [_describe_tensor(tensor, plan) for tensor in _tensors_of_nodes(plan)],
             }
             for plan in self.plans
@@ -109,19 +142,49 @@ class Analysis:
 
     @cached_property
     def sweep(self) -> list[Record]:
-        return sweep_levels(self.plans, self.options, self._multiply_adds)
+        with signal_errors_kept():
+            return self._what_if.sweep_levels()
 
     @cached_property
     def blockers(self) -> list[Record]:
-        return rank_blockers(self.plans, self.options, self._multiply_adds)
+        with signal_errors_kept():
+            return self._what_if.rank_blockers()
+
+    @property
+    def _what_if(self) -> WhatIf:
+        return WhatIf(self.plans, self.options, self._calls, self._multiply_adds)
 
     @cached_property
     def _multiply_adds(self) -> dict[Node, int]:
-        return {node: multiply_adds(node, plan.lowering) for plan in self.plans for node in plan.graph.nodes}
+        uses = self._calls.uses()
+        return {
+            node: uses[plan.graph.index] * multiply_adds(node, plan.lowering)
+            for plan in self.plans
+            for node in plan.graph.nodes
+        }
 
     @cached_property
-    def _running(self) -> list[tuple[Plan, Partition]]:
-        return [(plan, part) for plan in self.plans for part in plan.partitions if part not in self.fallen]
+    def _calls(self) -> CallGraph:
+        return CallGraph([plan.graph for plan in self.plans], self.signatures)
+
+    @cached_property
+    def _where(self) -> Whereabouts:
+        return self._calls.locate(self.plans, self.fallen)
+
+
+def _describe_options(options: Options) -> Record:
+    """Those that decide where nodes go, besides the feature level, in the form that `analyze` takes."""
+
+    def text(selector: Selector) -> str:
+        return selector if isinstance(selector, str) else address(*selector)
+
+    return {
+        "backends": [backend.name for backend in options.backends],
+        "exclude": sorted(map(text, options.exclude)),
+        "pin": {text(selector): backend.name for selector, backend in options.pin.items()},
+        "max_partitions": options.max_partitions,
+        "min_partition_nodes": options.min_partition_nodes,
+    }
 
 
 def _describe_refusal(refusal: Refusal) -> Record:
@@ -141,6 +204,8 @@ def _describe_tensor(tensor: Tensor, plan: Plan) -> Record:
             quantization = f"scale {scales[0]:.6g}, zero point {zero_points[0]}"
         else:
             quantization = f"{len(scales)} scales along axis {tensor.quantization.dimension}"
+    elif tensor.blocks is not None:
+        quantization = f"one scale for every {tensor.blocks.size} values"
     return {
         "index": tensor.index,
         "name": tensor.name,

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-from nnpydelegate.report.facts import Facts, Record, summarize
-from nnpydelegate.report.wording import count, percent, printable, which_nodes
+from nnpydelegate.base.reasons import Reason
+from nnpydelegate.report.facts import Record, ReportParts, summarize
+from nnpydelegate.report.wording import count, level, percent, printable, which_nodes
 
 
-def find_regressions(old: Facts, new: Facts) -> list[str]:
+def find_regressions(old: ReportParts, new: ReportParts) -> list[str]:
     same_model = _identities(old.nodes) == _identities(new.nodes)
     lines = _moved_nodes(old.nodes, new.nodes) if same_model else _more_on_the_cpu(old.nodes, new.nodes)
     before, after = summarize(old.nodes, old.partitions), summarize(new.nodes, new.partitions)
@@ -17,6 +19,40 @@ def find_regressions(old: Facts, new: Facts) -> list[str]:
         lines.append(f"coverage fell from {shares[0]} to {shares[1]}")
     if after["partitions"] > before["partitions"] > 0:
         lines.append(f"partitions rose from {before['partitions']} to {after['partitions']}")
+    return [printable(line) for line in lines]
+
+
+def options_of(report: ReportParts) -> Record:
+    """The first release saved only the feature level and the backends' names."""
+    target = report.target
+    if target["feature_level"] is None:
+        return {}
+    return {"feature_level": target["feature_level"], "backends": target["backends"], **target.get("options", {})}
+
+
+def find_other_options(old: ReportParts, new: ReportParts) -> list[str]:
+    def shown(name: str, value: Any) -> str:
+        if isinstance(value, dict):
+            value = [f"{nodes}={backend}" for nodes, backend in value.items()]
+        if isinstance(value, list):
+            return ",".join(value) or "none"
+        return level(value) if name == "feature_level" or value is None else str(value)
+
+    before, after = options_of(old), options_of(new)
+    lines = []
+    if "options" not in old.target:
+        after["backends"] = new.target["backends"]  # with the pinned ones, as that release listed them
+        codes = {reason["code"] for node in old.nodes for reason in node["reasons"]}
+        is_limited = after.get("max_partitions") is not None or after.get("min_partition_nodes", 1) > 1
+        if Reason.EXCLUDED.name in codes and not after.get("exclude"):
+            lines.append("it excluded some nodes")
+        if Reason.PARTITION_LIMIT.name in codes and not is_limited:
+            lines.append("it limited the partitions")
+    lines += [
+        f"{name} was {shown(name, before[name])}, not {shown(name, after[name])}"
+        for name in before
+        if name in after and before[name] != after[name]
+    ]
     return [printable(line) for line in lines]
 
 

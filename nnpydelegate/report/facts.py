@@ -8,8 +8,10 @@ from nnpydelegate.base.reasons import Reason
 
 Record = dict[str, Any]
 
+ANDROID_PARTITIONS = 3  # the default of max_number_delegated_partitions in Android's own delegate
 
-class Facts(Protocol):
+
+class ReportParts(Protocol):
     """Met by an analysis, which computes each part when first asked, and by a saved report."""
 
     @property
@@ -26,27 +28,31 @@ class Facts(Protocol):
     def blockers(self) -> list[Record]: ...
 
 
-class Kind(Enum):
+class RefusalKind(Enum):
     """Who can do something about a refusal. The values are headings."""
 
     NNAPI = "NNAPI cannot express it"
     BACKEND = "The backend declined"
     OPTION = "Dropped by an option"
     FAILURE = "Failed"
+    PENDING = "On the CPU until it is compiled"
+    FOLLOWER = "Follows another node"
 
 
 _KINDS = {
-    Reason.BACKEND.name: Kind.BACKEND,
-    Reason.EXCLUDED.name: Kind.OPTION,
-    Reason.PARTITION_LIMIT.name: Kind.OPTION,
-    Reason.SLOWER_THAN_CPU.name: Kind.OPTION,
-    Reason.COMPILE_FAILED.name: Kind.FAILURE,
-    Reason.EXECUTION_FAILED.name: Kind.FAILURE,
+    Reason.BACKEND.name: RefusalKind.BACKEND,
+    Reason.EXCLUDED.name: RefusalKind.OPTION,
+    Reason.PARTITION_LIMIT.name: RefusalKind.OPTION,
+    Reason.SLOWER_THAN_CPU.name: RefusalKind.OPTION,
+    Reason.COMPILE_FAILED.name: RefusalKind.FAILURE,
+    Reason.EXECUTION_FAILED.name: RefusalKind.FAILURE,
+    Reason.PENDING.name: RefusalKind.PENDING,
+    Reason.FOLLOWER.name: RefusalKind.FOLLOWER,
 }
 
 
-def kind_of(code: str) -> Kind:
-    return _KINDS.get(code, Kind.NNAPI)
+def kind_of(code: str) -> RefusalKind:
+    return _KINDS.get(code, RefusalKind.NNAPI)
 
 
 def summarize(nodes: Sequence[Record], partitions: Sequence[Record]) -> Record:
@@ -70,11 +76,11 @@ def group_refusals(nodes: Sequence[Record]) -> list[Record]:
     members: dict[tuple[str, str, str], dict[tuple[int, int], None]] = {}
     for node in nodes:
         for reason in node["reasons"]:
-            if node["backend"] is None or kind_of(reason["code"]) is Kind.FAILURE:
+            if node["backend"] is None or kind_of(reason["code"]) is RefusalKind.FAILURE:
                 cause = reason["code"], node["op"], reason["message"]
                 backends.setdefault(cause, {})[reason["backend"]] = None
                 members.setdefault(cause, {})[node["subgraph"], node["index"]] = None
-    kinds = list(Kind)
+    kinds = list(RefusalKind)
     causes = sorted(members, key=lambda cause: (kinds.index(kind_of(cause[0])), -len(members[cause])))
     return [
         {

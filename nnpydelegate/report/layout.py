@@ -80,9 +80,8 @@ def draw(nodes: Sequence[Record]) -> Drawing:
 
 
 def _box(node: Record) -> Box:
-    label = (
-        str(node["index"]) if node["folded"] else shorten(f"{node['index']} {printable(node['op'])}", _LONGEST_LABEL)
-    )
+    name = shorten(f"{node['index']} {printable(node.get('composite') or node['op'])}", _LONGEST_LABEL)
+    label = node.get("label") or (str(node["index"]) if node["folded"] else name)
     return Box(node, label, round(len(label) * _CHARACTER) + (8 if node["folded"] else 18))
 
 

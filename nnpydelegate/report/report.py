@@ -9,8 +9,8 @@ from typing import TypeVar, cast
 
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.report.collector import collector_paused
-from nnpydelegate.report.compare import find_regressions
-from nnpydelegate.report.facts import Facts, Record, group_refusals, summarize
+from nnpydelegate.report.compare import find_other_options, find_regressions, options_of
+from nnpydelegate.report.facts import Record, ReportParts, group_refusals, summarize
 from nnpydelegate.report.saved import SCHEMA_VERSION, load_facts
 
 FORMATS = ("text", "json", "markdown", "dot", "model-explorer", "html")
@@ -21,7 +21,7 @@ Data = TypeVar("Data")
 class Report:
     """Where each node runs, and why. It is a snapshot, whose parts are computed when first needed."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: ReportParts) -> None:
         self._facts = facts
 
     @classmethod
@@ -48,6 +48,11 @@ class Report:
     def partitions(self) -> list[Record]:
         return _copy(self._facts.partitions)
 
+    @property
+    def options(self) -> Record:
+        """The options that decided where the nodes go, as keyword arguments for `analyze`."""
+        return _copy(options_of(self._facts))
+
     def render(self, format: str = "text") -> str:
         if format not in FORMATS:
             raise UsageError(f"unknown report format {format!r}; the formats are {', '.join(FORMATS)}")
@@ -59,6 +64,10 @@ class Report:
     def regressions(self, baseline: Report) -> list[str]:
         """One line for each way in which this report is worse than the baseline."""
         return find_regressions(baseline._facts, self._facts)
+
+    def other_options(self, baseline: Report) -> list[str]:
+        """One line for each option that the baseline had otherwise, which makes a comparison unfair."""
+        return find_other_options(baseline._facts, self._facts)
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")

@@ -18,7 +18,7 @@ _PARTITION_DEFAULTS = {"inputs": [], "outputs": [], "input_bytes": 0, "output_by
 
 
 @dataclass(frozen=True)
-class SavedFacts:
+class SavedParts:
     target: Record
     nodes: list[Record]
     partitions: list[Record]
@@ -27,7 +27,7 @@ class SavedFacts:
     blockers: list[Record]
 
 
-def load_facts(path: str | os.PathLike[str]) -> SavedFacts:
+def load_facts(path: str | os.PathLike[str]) -> SavedParts:
     import jsonschema  # slow to import, and needed nowhere else
 
     try:
@@ -43,7 +43,7 @@ def load_facts(path: str | os.PathLike[str]) -> SavedFacts:
     except jsonschema.ValidationError as error:
         problem = textwrap.shorten(error.message, 120)
         raise UsageError(f"{path} is not a report: at {error.json_path}, {problem}") from error
-    return SavedFacts(
+    return SavedParts(
         target=saved.get("target", {"model": None, "backends": [], "feature_level": None}),
         nodes=[_completed(node, _NODE_DEFAULTS) for node in saved["nodes"]],
         partitions=[_completed(part, _PARTITION_DEFAULTS) for part in saved["partitions"]],

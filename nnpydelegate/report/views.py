@@ -3,38 +3,55 @@
 import colorsys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from nnpydelegate.report.facts import Kind, Record, kind_of
-from nnpydelegate.report.wording import amount, count, level, node_ranges, percent, printable, which_nodes
+from nnpydelegate.report.facts import ANDROID_PARTITIONS, Record, RefusalKind, kind_of
+from nnpydelegate.report.wording import (
+    amount,
+    android_version,
+    count,
+    level,
+    node_ranges,
+    percent,
+    printable,
+    which_nodes,
+)
 
 Address = tuple[int, int]  # a subgraph, and the index of a node or a tensor in it
 
 MAX_ROWS = 20
 _OPS_SHOWN = 3
 _BACKEND_HUES = (0.58, 0.40, 0.75, 0.50, 0.88, 0.25)
-KIND_COLORS = {Kind.NNAPI: "#fca5a5", Kind.BACKEND: "#fdba74", Kind.OPTION: "#d4d4d8", Kind.FAILURE: "#f87171"}
+KIND_COLORS = {
+    RefusalKind.NNAPI: "#fca5a5",
+    RefusalKind.BACKEND: "#fdba74",
+    RefusalKind.OPTION: "#d4d4d8",
+    RefusalKind.FAILURE: "#f87171",
+    RefusalKind.PENDING: "#fde68a",
+    RefusalKind.FOLLOWER: "#e7e5e4",
+}
 
 
 @dataclass
-class Table:
+class ReportTable:
     title: str
     header: tuple[str, ...]
     numeric: tuple[int, ...] = ()  # the columns to align right
     rows: list[list[str]] = field(default_factory=list)
     subjects: list[Sequence[Sequence[int]]] = field(default_factory=list)  # the nodes that each row is about
     note: str = ""
+    marked: int | None = None  # the row that describes this report
 
     def add(self, *cells: object, about: Sequence[Sequence[int]] = ()) -> None:
         self.rows.append([printable(str(cell)) for cell in cells])
         self.subjects.append(about)
 
-    def abridged(self) -> "Table":
+    def abridged(self) -> "ReportTable":
         hidden = len(self.rows) - MAX_ROWS
         if hidden <= 0:
             return self
-        note = f"{count(hidden, 'more row')} in the json and html formats."
-        return Table(self.title, self.header, self.numeric, self.rows[:MAX_ROWS], self.subjects[:MAX_ROWS], note)
+        note = f"{count(hidden, 'more row')} in the json and html formats. {self.note}".rstrip()
+        return replace(self, rows=self.rows[:MAX_ROWS], subjects=self.subjects[:MAX_ROWS], note=note)
 
 
 def title(report: Record) -> str:
@@ -51,26 +68,38 @@ def summary(report: Record) -> list[tuple[str, str, str]]:
     lowest = figures["min_feature_level"]
     per_backend = Counter(printable(part["backend"]) for part in report["partitions"])
     shares = [f"{number:,} on {name}" if len(per_backend) > 1 else f"on {name}" for name, number in per_backend.items()]
+    pending = sum(node["backend"] is None and cpu_kind(node) is RefusalKind.PENDING for node in report["nodes"])
     return [
         ("Nodes delegated", percent(nodes, all_nodes), f"{nodes:,} of {all_nodes:,}"),
         ("Multiply-adds delegated", percent(work, all_work), f"{amount(work)} of {amount(all_work)}"),
         ("Partitions", f"{figures['partitions']:,}", ", ".join(shares)),
+        *_on_android(report),
+        *([("Still compiling", count(pending, "node"), "on the CPU until then")] if pending else []),
         ("Crossing boundaries", amount(figures["boundary_bytes"], "B"), "in and out of partitions"),
         ("Lowest feature level", level(lowest), f"{'that' if lowest else 'no level'} expresses every node"),
     ]
 
 
-def tables(report: Record) -> list[Table]:
+def _on_android(report: Record) -> Iterator[tuple[str, str, str]]:
+    for row in report["sweep"]:
+        if row["feature_level"] == report["target"]["feature_level"] and (kept := row.get("android")):
+            figures = report["summary"]
+            work = percent(kept["delegated_multiply_adds"], figures["multiply_adds"])
+            nodes = percent(kept["delegated_nodes"], figures["nodes"])
+            yield f"Android's limit of {ANDROID_PARTITIONS} partitions", work, f"of multiply-adds, {nodes} of nodes"
+
+
+def tables(report: Record) -> list[ReportTable]:
     """Those that have rows, in reading order. Each has its weightiest rows first, or few."""
-    every = [*_refusals(report), _blockers(report), _partitions(report), _sweep(report)]
+    every = [*_refusals(report), _blockers(report), _partitions(report), _cuts(report), _sweep(report)]
     return [table for table in every if table.rows]
 
 
-def _refusals(report: Record) -> list[Table]:
-    by_kind = {kind.name: Table(kind.value, ("Op", "Count", "Why"), (1,)) for kind in Kind}
-    for group in report["refusals"]:
+def _refusals(report: Record) -> list[ReportTable]:
+    by_kind = {kind.name: ReportTable(kind.value, ("Op", "Count", "Why"), (1,)) for kind in RefusalKind}
+    for group in _followers_merged(report["refusals"]):
         table, nodes, cause = by_kind[group["kind"]], group["nodes"], group["code"]
-        if group["backends"] and len(report["target"]["backends"]) != 1 and group["kind"] != Kind.NNAPI.name:
+        if group["backends"] and len(report["target"]["backends"]) != 1 and group["kind"] != RefusalKind.NNAPI.name:
             cause += f" ({', '.join(group['backends'])})"
         why = f"{cause}: {group['message']}"
         if table.subjects[-1:] == [nodes]:  # another rule that the same nodes break
@@ -80,8 +109,22 @@ def _refusals(report: Record) -> list[Table]:
     return list(by_kind.values())
 
 
-def _blockers(report: Record) -> Table:
-    table = Table("What to fix first", ("Payoff", "Hint"))
+def _followers_merged(groups: Sequence[Record]) -> Iterator[Record]:
+    """Each layer's weights follow a different reader. Many such rows would bury the causes."""
+    followers: dict[str, list[Record]] = {}
+    for group in groups:
+        if group["kind"] == RefusalKind.FOLLOWER.name:
+            followers.setdefault(group["op"], []).append(group)
+        else:
+            yield group
+    for first, *others in followers.values():
+        more = f", and so on for {count(len(others), 'other reader')}" if others else ""
+        nodes = sorted(node for group in (first, *others) for node in group["nodes"])
+        yield first | {"message": first["message"] + more, "nodes": nodes}
+
+
+def _blockers(report: Record) -> ReportTable:
+    table = ReportTable("What to fix first", ("Payoff", "Hint"))
     for blocker in report["blockers"]:
         gain = blocker["multiply_adds_gained"]
         work = f" (+{amount(gain)} multiply-adds)" if gain > 0 else ""
@@ -89,9 +132,9 @@ def _blockers(report: Record) -> Table:
     return table
 
 
-def _partitions(report: Record) -> Table:
+def _partitions(report: Record) -> ReportTable:
     header = ("Id", "Backend", "Count", "Multiply-adds", "In", "Out", "Nodes", "Ops")
-    table = Table("Partitions", header, (0, 2, 3, 4, 5))
+    table = ReportTable("Partitions", header, (0, 2, 3, 4, 5))
     members: dict[int, list[Record]] = {}
     for node in report["nodes"]:
         members.setdefault(node["partition"], []).append(node)
@@ -118,17 +161,34 @@ def _partitions(report: Record) -> Table:
     return table
 
 
-def _sweep(report: Record) -> Table:
-    header = ("Level", "NNAPI can express", "Nodes delegated", "Multiply-adds delegated", "Partitions")
-    table = Table("Feature levels", header, (1, 2, 3, 4))
+def _cuts(report: Record) -> ReportTable:
+    table = ReportTable("Where a backend's limit cut a partition", ("After partition", "Why"), (0,))
+    for part in report["partitions"]:
+        if part.get("cut"):
+            table.add(part["id"], part["cut"], about=[(part["subgraph"], index) for index in part["nodes"]])
+    return table
+
+
+def _sweep(report: Record) -> ReportTable:
+    header = ("Level", "Version", "Expressible", "Nodes", "Multiply-adds", "Partitions", f"With {ANDROID_PARTITIONS}")
+    table = ReportTable("Feature levels", header, (2, 3, 4, 5, 6))
+    table.note = (
+        "* is this report's level. Expressible is the share of nodes that NNAPI can express; the rest is what would "
+        f"be delegated. With {ANDROID_PARTITIONS} is the multiply-adds that remain in the {ANDROID_PARTITIONS} "
+        "partitions that Android's delegate keeps by default."
+    )
     figures = report["summary"]
     for row in report["sweep"]:
+        is_own, kept = row["feature_level"] == report["target"]["feature_level"], row.get("android")
+        table.marked = len(table.rows) if is_own else table.marked
         table.add(
-            level(row["feature_level"]),
+            level(row["feature_level"]) + "*" * is_own,
+            android_version(row["feature_level"]),
             percent(row["expressible_nodes"], figures["nodes"]),
             percent(row["delegated_nodes"], figures["nodes"]),
             percent(row["delegated_multiply_adds"], figures["multiply_adds"]),
             row["partitions"],
+            percent(kept["delegated_multiply_adds"], figures["multiply_adds"]) if kept else "-",
         )
     return table
 
@@ -149,9 +209,9 @@ def colors(report: Record) -> dict[Address, str]:
     }
 
 
-def cpu_kind(node: Record) -> Kind:
+def cpu_kind(node: Record) -> RefusalKind:
     """The last word on a node is the one that left it on the CPU."""
-    return kind_of(node["reasons"][-1]["code"]) if node["reasons"] else Kind.NNAPI
+    return kind_of(node["reasons"][-1]["code"]) if node["reasons"] else RefusalKind.NNAPI
 
 
 def placement(node: Record) -> str:

@@ -5,6 +5,17 @@ from collections.abc import Iterable, Sequence
 from nnpydelegate.nnapi.levels import level_name
 
 _RANGES_SHOWN = 6
+# Two levels came with updates of the NNAPI module, between Android's releases.
+_ANDROID_VERSIONS = {
+    27: "8.1",
+    28: "9",
+    29: "10",
+    30: "11",
+    31: "12",
+    1000006: "12, updated",
+    1000007: "12, updated",
+    1000008: "13",
+}
 
 
 def printable(text: str) -> str:
@@ -39,6 +50,16 @@ def amount(number: int, unit: str = "") -> str:
 
 def level(value: int | None) -> str:
     return "none" if value is None else level_name(value)
+
+
+def android_version(level: int) -> str:
+    return f"Android {_ANDROID_VERSIONS[level]}" if level in _ANDROID_VERSIONS else "beyond Android"
+
+
+def duration(seconds: float) -> str:
+    """Three significant digits, in a fitting unit."""
+    unit, scale = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def address(subgraph: int, index: int) -> str:

@@ -78,7 +78,11 @@ def test_blockers_are_ranked_and_leave_out_what_options_dropped():
     blockers = mixed_report().to_dict()["blockers"]
     assert [blocker["op"] for blocker in blockers] == ["Mine", "SIN", "RELU"]
     assert blockers[0]["message"] == "supporting Mine (2 nodes) would merge 4 partitions into 2"
-    assert blockers[1]["hint"] == "Feature level 29 takes it."
+    assert (
+        blockers[1]["hint"]
+        == "Rewrite this step with ops that the level takes, or move it to the start or the end of the model. "
+        "Or target feature level 29 (Android 10)."
+    )
 
 
 def test_a_blocker_goes_to_the_backend_that_gains_most():

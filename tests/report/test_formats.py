@@ -25,7 +25,7 @@ def wide_terminal(monkeypatch):
 
 def test_text_reads_from_summary_to_refusals_to_partitions():
     text = str(analyze(chain("TANH", "Mine", "RELU", "ABS"), backends=Claiming(declines=["RELU"]), exclude=3))
-    parts = ["1 of 4", "NNAPI cannot express it", "no RELU here", "Dropped by an option", "1 TANH", "EXTENDED  "]
+    parts = ["1 of 4", "NNAPI cannot express it", "no RELU here", "Dropped by an option", "1 TANH", "EXTENDED*"]
     positions = [text.index(part) for part in parts]
     assert positions == sorted(positions)
 

@@ -27,7 +27,9 @@ def render(report: Record) -> str:
             statement = f'{_id(node)} [label={quoted}, fillcolor="{colors[subgraph, node["index"]]}"]'
             if node["partition"] is not None:  # clusters of one name are one cluster
                 heading = _quote(views.placement(node))
-                statement = f"subgraph cluster_partition_{node['partition']} {{ label={heading}; {statement} }}"
+                statement = (
+                    f"subgraph cluster_partition_{subgraph}_{node['partition']} {{ label={heading}; {statement} }}"
+                )
             lines.append(f"  {statement}")
         lines.append("}")
     for producer, reader in views.edges(report["nodes"]):

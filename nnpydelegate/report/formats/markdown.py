@@ -14,12 +14,12 @@ _ACTIVE = re.compile(r"[\\`*\[\]|~#$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 def render(report: Record) -> str:
     lines = [f"## {_escape(views.title(report))}", ""]
     for label, value, detail in views.summary(report):
-        lines.append(f"- {label}: **{value}**" + (f" ({_escape(detail)})" if detail else ""))
-    for table in map(views.Table.abridged, views.tables(report)):
+        lines.append(f"- {_escape(label)}: **{value}**" + (f" ({_escape(detail)})" if detail else ""))
+    for table in map(views.ReportTable.abridged, views.tables(report)):
         rules = ["---:" if position in table.numeric else "---" for position in range(len(table.header))]
         lines += ["", f"### {table.title}", "", _row(table.header), _row(rules)]
         lines += [_row(map(_escape, row)) for row in table.rows]
-        lines += ["", table.note] if table.note else []
+        lines += ["", _escape(table.note)] if table.note else []
     return "\n".join(lines) + "\n"
 
 

@@ -15,10 +15,13 @@ def render(report: Record) -> str:
         for tensor in node["outputs"]:
             if name := names.get((subgraph, tensor)):
                 results[subgraph][name] = result
-    overlays = {_graph_id(graph): {"results": results[graph["index"]]} for graph in report["subgraphs"]}
+    overlays: Record = {}
+    for graph in report["subgraphs"]:  # namesakes share an id
+        overlays.setdefault(_graph_id(graph), {"results": {}})["results"].update(results[graph["index"]])
     # One graph's data needs no id: it applies to the graph that is open.
-    return json.dumps(next(iter(overlays.values())) if len(overlays) == 1 else overlays, indent=1) + "\n"
+    return json.dumps(next(iter(overlays.values())) if len(results) == 1 else overlays, indent=1) + "\n"
 
 
 def _graph_id(graph: Record) -> str:
-    return str(graph["name"] or (f"subgraph_{graph['index']}" if graph["index"] else "main"))
+    unnamed = f"subgraph_{graph['index']}" if graph["index"] else "main"
+    return str(graph["name"] or graph.get("signature") or unnamed)

@@ -28,7 +28,7 @@ def render(report: Record) -> str:
         figures.add_row(*map(Text, row))
     console.print(figures)
 
-    for table in map(views.Table.abridged, views.tables(report)):
+    for table in map(views.ReportTable.abridged, views.tables(report)):
         console.print(Text(f"\n{table.title}"))
         console.print(_drawn(table))
         if table.note:
@@ -36,7 +36,7 @@ def render(report: Record) -> str:
     return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
 
 
-def _drawn(table: views.Table) -> RichTable:
+def _drawn(table: views.ReportTable) -> RichTable:
     drawn = RichTable(box=_RULE_UNDER_HEADER, show_edge=False, collapse_padding=True)
     for position, heading in enumerate(table.header):
         cells = [row[position] for row in table.rows]
