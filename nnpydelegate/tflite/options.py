@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from nnpydelegate.tflite.flatbuffer import FlatTable
-from nnpydelegate.tflite.graph import Graph, Node, TensorType
+from nnpydelegate.tflite.graph import Graph, Node, TensorType, callees
 
 _NAMES: dict[int, str] = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _CODES = {name: code for code, name in _NAMES.items()}
@@ -243,10 +243,9 @@ _DESCRIBED = {name for code, name in _NAMES.items() if code <= _CODES["RIGHT_SHI
 
 def is_described(node: Node) -> bool:
     """Whether the node holds all that its file said about it, so that writing it loses nothing."""
-    tensors = (*node.inputs, *node.outputs)
-    known_types = all(tensor is None or tensor.type is not TensorType.UNKNOWN for tensor in tensors)
-    inner = (each for graph in node.subgraphs for each in graph.nodes)
-    return known_types and (node.is_custom or node.op in _DESCRIBED) and all(map(is_described, inner))
+    nodes = [node, *(inner for graph in callees([node]) for inner in graph.nodes)]
+    types = {tensor.type for each in nodes for tensor in (*each.inputs, *each.outputs) if tensor}
+    return TensorType.UNKNOWN not in types and all(each.is_custom or each.op in _DESCRIBED for each in nodes)
 
 
 def called_subgraphs(node: Node) -> list[int]:

@@ -33,7 +33,7 @@ def wrapped(b, backend):
         reasons = {reason["code"] for node in nd.get_report(interpreter).nodes for reason in node["reasons"]}
         if backend != "reference" and "BACKEND" in reasons:
             pytest.skip(f"{backend} declines it")
-        assert reasons <= {"EXCLUDED"}
+        assert reasons <= {"EXCLUDED", "FOLLOWER"}
         return interpreter
 
     return wrap

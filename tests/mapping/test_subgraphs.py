@@ -123,3 +123,18 @@ def test_a_value_that_grows_needs_a_constant_bound():
     assert codes(loop(grows=True)) == ["DYNAMIC_SHAPE"]
     lowering = lowering_of(loop(2, grows=True))
     assert lowering.shape(lowering.graph.outputs[1]) == (8, 4)
+
+
+def test_calls_that_double_at_each_depth_are_refused_at_once():
+    def twice(callee):
+        b = ModelBuilder()
+        y = b.input([1])
+        for _ in range(2):
+            y = b.op("STABLEHLO_COMPOSITE", [y], [1], decomposition_subgraph_index=callee)
+        return b, y
+
+    last = ModelBuilder()
+    graphs = [b.graph(y) for b, y in map(twice, range(2, 41))] + [last.graph(last.op("NEG", [last.input([1])], [1]))]
+    main, y = twice(1)
+    [refusal] = lower(main.build(y, graphs)).refusals
+    assert "must come to at most" in refusal.message

@@ -8,6 +8,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.nnapi import ModelBuilder, NnapiError, Op, ResultCode
 from nnpydelegate.nnapi import OperandType as Type
+from nnpydelegate_backends.reference import ReferenceBackend
 from support.runtime import allocated, run_reference_kernels, seeded_inputs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -44,7 +45,7 @@ def compute(op, *values, outputs=(F32,)):
 
 
 def test_every_operation_has_a_kernel():
-    backend = nd.registry.create_backend("reference")
+    backend = ReferenceBackend()
     assert set(Op) - set(backend._kernels) == {Op.IF, Op.WHILE}
 
 

@@ -13,9 +13,11 @@ from nnpydelegate.mapping.operands import like
 from nnpydelegate.mapping.ops.common import BOOL, INT32
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Model, Op, Operand, OperandType, Operation
-from nnpydelegate.tflite.graph import Graph, Node, callees
+from nnpydelegate.tflite.graph import Graph, Node
 
 _MAX_UNROLLED_NODES = 4096  # over all passes of a loop
+_MAX_CALLED_NODES = 1 << 15  # counted once for each call, since a few nested calls can stand for endless work
+_MAX_DEPTH = 16
 
 _Inlined = tuple[list[Operation], list[Operand]]
 
@@ -70,8 +72,9 @@ def while_(b: Builder, node: Node) -> None:
 
 def _unrolled(condition: Graph, body: Graph, values: list[Operand]) -> _Inlined | None:
     """A short loop whose condition folds, pass by pass. Its counter is then a constant, as are slices' bounds."""
-    graphs = [condition, body, *callees([*condition.nodes, *body.nodes])]
-    nodes = [node for graph in graphs for node in graph.nodes]
+    nodes = [*condition.nodes, *body.nodes]
+    for node in nodes:  # grows while it is read
+        nodes += (inner for graph in node.subgraphs for inner in graph.nodes)
     if any(node.op == "WHILE" for node in nodes):
         return None
     operations: list[Operation] = []
@@ -86,9 +89,18 @@ def _unrolled(condition: Graph, body: Graph, values: list[Operand]) -> _Inlined 
     return None
 
 
-def _subgraphs(b: Builder, node: Node, count: int) -> tuple[Graph, ...]:
-    if len(node.subgraphs) != count:
+def _subgraphs(b: Builder, node: Node, expected: int) -> tuple[Graph, ...]:
+    if len(node.subgraphs) != expected:
         b.refuse(Reason.OPERAND_VALUE, "the subgraphs that it calls could not be read")
+    called, count = list(node.subgraphs), 0
+    for _ in range(_MAX_DEPTH):
+        count += sum(len(graph.nodes) for graph in called)
+        if count > _MAX_CALLED_NODES:
+            break
+        called = [callee for graph in called for inner in graph.nodes for callee in inner.subgraphs]
+    if called:
+        message = f"its subgraphs must come to at most {_MAX_CALLED_NODES} nodes, nested at most {_MAX_DEPTH} deep"
+        b.refuse(Reason.OPERAND_VALUE, message)
     return node.subgraphs
 
 
