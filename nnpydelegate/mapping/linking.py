@@ -85,6 +85,7 @@ class _Adapter:
     def __init__(self, linked: Linked, executable: Executable | None) -> None:
         self._linked = linked
         self._executable = executable
+        self.updates_in_place = bool(executable and executable.updates_in_place)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.bind(inputs, outputs)()

@@ -8,7 +8,7 @@ from nnpydelegate.backend import Context
 from nnpydelegate.nnapi import EXTENDED, NnapiError
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate_backends.reference import ReferenceBackend
-from support.extremes import EXTREMES
+from support.extremes import EXTREMES, FLOATS
 from support.lowering import lowering_of
 from support.runtime import run
 
@@ -38,6 +38,14 @@ def test_extreme_values_come_out_as_on_stock(name, constant):
     agreed = np.isclose(first, second, 1e-5, 1e-6, equal_nan=True)
     assert agreed.mean() > 0.3
     np.testing.assert_allclose(on_reference(*EXTREMES[name](constant))[agreed], first[agreed], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("op", ["MAXIMUM", "MINIMUM"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_nan_passes_a_constant_bound_as_under_xnnpack(op, order):
+    b = ModelBuilder()
+    model = b.build(b.op(op, [b.input(FLOATS.shape), 0.5][::order], FLOATS.shape))
+    np.testing.assert_array_equal(on_reference(model, [FLOATS]), on_stock(model, [FLOATS], RESOLVERS[0]))
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,12 @@ def _cases():
     yield "GELU approximate", _case("GELU", [FLOATS], approximate=True)
     for op in BINARY:
         yield op, _case(op, pairs(FLOATS[FLOATS != 0] if op == "FLOOR_DIV" else FLOATS))
+    for exponent in (1.0, 2.0, 3.0, 2.5):
+        yield f"POW {exponent}", _case("POW", [FLOATS], [exponent])
+    yield (
+        "ONE_HOT",
+        _case("ONE_HOT", [np.int64([2**32 + 1, -(2**63), 2, -1])], [3, 1.0, 0.0], "float32", [4, 3], axis=-1),
+    )
     for op in COMPARISONS:
         yield op, _case(op, pairs(FLOATS), dtype="bool")
     for op in ("REDUCE_MAX", "REDUCE_MIN"):  # whether stock's keep a NaN depends on its place in a vector register
@@ -84,7 +90,7 @@ def _cases():
         yield op, _case(op, [rows], [1], "int32" if op.startswith("ARG") else None, shape)
     for op in ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION"):
         yield op, _case(op, [rows])
-    for op in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+    for op in ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"):
         yield op, _case(op, [image], shape=[1, count, 1, 1], **window)
     for activation in (0, 1, 3):
         fused = {"activation": activation}

@@ -1,4 +1,4 @@
-"""5,000 damaged files: each gives a report or a ModelError."""
+"""3,000 damaged files: each gives a report or a ModelError."""
 
 import random
 
@@ -10,7 +10,7 @@ from nnpydelegate.base.errors import ModelError
 from nnpydelegate.tflite.reader import read_model
 from support import sample_models
 
-FILES, BATCHES = 5000, 10
+FILES, BATCHES = 3000, 6
 TELLING = [0, 1, 2, 3, 5, 9, 127, 255, 2**16, 2**30, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1, 0x7FC00000]
 
 

@@ -141,7 +141,7 @@ def average_pool_2d(op: Operation) -> Kernel:
 
 @kernel(Op.L2_POOL_2D)
 def l2_pool_2d(op: Operation) -> Kernel:
-    return _pool_kernel(op, lambda x: np.sqrt(_average(op, x * x)))
+    return _pool_kernel(op, lambda x: np.sqrt(_average(op, np.square(x, dtype=np.float32))))
 
 
 @kernel(Op.MAX_POOL_2D)

@@ -1,5 +1,7 @@
 """Elementwise arithmetic."""
 
+import math
+
 import numpy as np
 
 from nnpydelegate.base.reasons import Cause, Reason, Trait
@@ -9,6 +11,7 @@ from nnpydelegate.mapping.ops.common import (
     BOOL,
     NONE,
     all_inputs,
+    emit_finite,
     emit_in_float,
     number,
     real_input,
@@ -71,7 +74,15 @@ def maximum_minimum(b: Builder, node: Node) -> None:
         message, cause = f"{b.role(index)} has rank 0, so it must be constant", Cause(Trait.RANK, b.role(index), "1")
         b.require(is_taken, Reason.OPERAND_RANK, message, until=EXTENDED, cause=cause)
     require_same_quantization(b, [b.input(0), b.input(1), b.output(0)])
-    b.emit(Op[node.op], [b.input(0), b.input(1)], [b.output(0)])
+    x, y = b.input(0), b.input(1)
+    b.emit(Op[node.op], [y, x] if b.is_extended and _xnnpack_swaps(x, y) else [x, y], [b.output(0)])
+
+
+def _xnnpack_swaps(x: Operand, y: Operand) -> bool:
+    """The second operand wins where either is NaN. XNNPACK puts a constant number first, and a repeated one last."""
+    x_is_number, y_is_number = (each.is_constant and math.prod(each.shape) == 1 for each in (x, y))
+    is_repeated = math.prod(x.shape[-1:]) == 1 < math.prod(y.shape[-1:])
+    return x.dtype.kind == "f" and not x_is_number and (y_is_number or is_repeated)
 
 
 @maps("FLOOR_DIV", level=EXTENDED, max_version=3)
@@ -79,7 +90,12 @@ def maximum_minimum(b: Builder, node: Node) -> None:
 @maps("POW", max_version=1)
 def plain_binary(b: Builder, node: Node) -> None:
     b.require(not b.input(0).type.is_quantized, Reason.OPERAND_TYPE, f"{node.op} cannot be 8-bit or 16-bit")
-    b.emit(Op[node.op], [b.input(0), b.input(1)], [b.output(0)])
+    x, y = b.input(0), b.input(1)
+    exponent = b.value(1) if node.op == "POW" and math.prod(y.shape) == 1 else None
+    if exponent is not None and exponent.item() >= 2 and exponent.item() % 1 == 0:  # TFLite multiplies, and clamps
+        emit_finite(b, Op.POW, [x, y], b.output(0), is_signed=exponent.item() % 2 == 1)
+    else:
+        b.emit(Op[node.op], [x, y], [b.output(0)])
 
 
 @maps("SQUARED_DIFFERENCE", max_version=2)

@@ -60,6 +60,17 @@ def emit_in_float(b: Builder, op: Op, inputs: Sequence[Argument], output: Operan
     b.emit(Op.QUANTIZE, [b.apply(op, floats)], [output])
 
 
+def emit_finite(b: Builder, op: Op, inputs: Sequence[Argument], output: Operand, *, is_signed: bool = False) -> None:
+    """For the few float kernels that stop at the largest finite number even under XNNPACK. NaN stays NaN."""
+    if not b.is_extended or output.type is not FLOAT32:
+        b.emit(op, inputs, [output])
+        return
+    largest, result = float(np.finfo(np.float32).max), b.apply(op, inputs)
+    if is_signed:
+        result = b.apply(Op.MAXIMUM, [number(-largest, result), result])
+    b.emit(Op.MINIMUM, [number(largest, result), result], [output])
+
+
 def to_float(b: Builder, x: Operand) -> Operand:
     return b.apply(Op.DEQUANTIZE, [x], FLOAT32) if x.type.is_quantized else x
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
-from nnpydelegate.mapping.ops.common import NHWC, NONE, padding_scheme
+from nnpydelegate.mapping.ops.common import NHWC, NONE, emit_finite, padding_scheme
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Op, Operand
 from nnpydelegate.tflite.graph import Node
@@ -18,7 +18,11 @@ def pool(b: Builder, node: Node) -> None:
     if node.op == "L2_POOL_2D":
         b.require(activation is NONE, Reason.FUSED_ACTIVATION, "L2_POOL_2D cannot have an activation", until=29)
     window = [options.stride_w, options.stride_h, options.filter_width, options.filter_height]
-    b.emit(Op[node.op], [b.input(0), padding_scheme(b, node), *window, activation], [b.output(0)])
+    inputs: list[Argument] = [b.input(0), padding_scheme(b, node), *window, activation]
+    if node.op == "L2_POOL_2D":
+        emit_finite(b, Op.L2_POOL_2D, inputs, b.output(0))
+    else:
+        b.emit(Op[node.op], inputs, [b.output(0)])
 
 
 @maps("RESIZE_BILINEAR", max_version=4, android_version=3)

@@ -50,7 +50,10 @@ def gather_nd(b: Builder, node: Node) -> None:
 
 @maps("ONE_HOT", level=EXTENDED, max_version=1)
 def one_hot(b: Builder, node: Node) -> None:
-    inputs: list[Argument] = [b.input(0), b.integer(1, "depth"), b.input(2), b.input(3), node.options.axis]
+    indexes = b.input(0)
+    if indexes.type is OperandType.TENSOR_INT64:  # TFLite looks only at the low 32 bits
+        indexes = b.apply(Op.CAST, [indexes], INT32)
+    inputs: list[Argument] = [indexes, b.integer(1, "depth"), b.input(2), b.input(3), node.options.axis]
     b.emit(Op.ONE_HOT, inputs, [b.output(0)])
 
 
