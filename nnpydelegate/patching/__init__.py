@@ -1,5 +1,5 @@
 """Wrapping the interpreters that other people's code creates."""
 
-from nnpydelegate.patching.patches import Patch, patch
+from nnpydelegate.patching.patches import ActivePatch, patch
 
-__all__ = ["Patch", "patch"]
+__all__ = ["ActivePatch", "patch"]

@@ -9,10 +9,10 @@ from nnpydelegate.base.errors import Error
 from nnpydelegate.patching.watching import InterpreterWatch
 from nnpydelegate.runtime import check_options, wrap, wrap_later
 
-_patches: list["Patch"] = []  # the last one applies
+_patches: list["ActivePatch"] = []  # the last one applies
 
 
-class Patch:
+class ActivePatch:
     """In force until `undo`, or the end of its `with` block. Interpreters made meanwhile stay wrapped."""
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -22,18 +22,18 @@ class Patch:
         if self in _patches:
             _patches.remove(self)
 
-    def __enter__(self) -> "Patch":
+    def __enter__(self) -> "ActivePatch":
         return self
 
     def __exit__(self, *error: object) -> None:
         self.undo()
 
 
-def patch(**options: Any) -> Patch:
+def patch(**options: Any) -> ActivePatch:
     """Wrap, with these options, every interpreter that any thread creates from now on."""
     check_options(options)
     _start_watching()
-    _patches.append(made := Patch(options))
+    _patches.append(made := ActivePatch(options))
     return made
 
 

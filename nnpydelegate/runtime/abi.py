@@ -32,7 +32,7 @@ class Allocation(IntEnum):
     CUSTOM = 6
 
 
-class Tensor(Structure):
+class TfLiteTensor(Structure):
     _fields_ = (
         ("type", c_int),
         ("data", c_void_p),
@@ -54,7 +54,7 @@ class Tensor(Structure):
     )
 
 
-class AffineQuantization(Structure):
+class TfLiteAffineQuantization(Structure):
     _fields_ = (("scales", c_void_p), ("zero_points", c_void_p), ("dimension", c_int))
 
 
@@ -62,20 +62,20 @@ class TfLiteBlockwiseQuantization(Structure):
     _fields_ = (("scales_tensor", c_int), ("zero_points_tensor", c_int), ("block_size", c_int), ("dimension", c_int))
 
 
-class SparseDimension(Structure):
+class TfLiteSparseDimension(Structure):
     _fields_ = (("is_compressed", c_int), ("dense_size", c_int), ("segments", c_void_p), ("indices", c_void_p))
 
 
-class Sparsity(Structure):
+class TfLiteSparsity(Structure):
     _fields_ = (
         ("traversal_order", c_void_p),
         ("block_map", c_void_p),
-        ("dimensions", POINTER(SparseDimension)),
+        ("dimensions", POINTER(TfLiteSparseDimension)),
         ("count", c_int),
     )
 
 
-class Node(Structure):
+class TfLiteNode(Structure):
     _fields_ = (
         ("inputs", c_void_p),
         ("outputs", c_void_p),
@@ -90,7 +90,7 @@ class Node(Structure):
     )
 
 
-class Registration(Structure):
+class TfLiteRegistration(Structure):
     _fields_ = (
         ("init", CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_size_t)),
         ("free", CFUNCTYPE(None, c_void_p, c_void_p)),
@@ -107,7 +107,7 @@ class Registration(Structure):
     )
 
 
-class Delegate(Structure):
+class TfLiteDelegate(Structure):
     _fields_ = (
         ("data", c_void_p),
         ("prepare", c_void_p),
@@ -118,19 +118,19 @@ class Delegate(Structure):
     )
 
 
-class DelegateParams(Structure):
+class TfLiteDelegateParams(Structure):
     _fields_ = (("delegate", c_void_p), ("nodes", c_void_p), ("inputs", c_void_p), ("outputs", c_void_p))
 
 
 # On x86-64 and AArch64 alike, a struct this large leaves the other arguments where they are, whatever its exact size.
-REPLACE_NODES = CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)
+REPLACE_NODES = CFUNCTYPE(c_int, c_void_p, TfLiteRegistration, c_void_p, c_void_p)
 
 
-class Context(Structure):
+class TfLiteContext(Structure):
     _fields_ = (
         ("tensors_size", c_size_t),
         ("get_execution_plan", CFUNCTYPE(c_int, c_void_p, c_void_p)),
-        ("tensors", POINTER(Tensor)),
+        ("tensors", POINTER(TfLiteTensor)),
         ("impl", c_void_p),
         ("resize_tensor", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)),
         ("report_error", CFUNCTYPE(None, c_void_p, c_char_p)),
@@ -146,9 +146,19 @@ class Context(Structure):
     )
 
 
+Context, Delegate, Node, Tensor = TfLiteContext, TfLiteDelegate, TfLiteNode, TfLiteTensor
+Registration, DelegateParams = TfLiteRegistration, TfLiteDelegateParams
+
+
 def address_of_function(function: Any) -> int:
     """`ctypes.cast` would make the function refer to itself, and so keep all that it holds until a collection."""
     return c_void_p.from_address(ctypes.addressof(function)).value or 0
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed memory that lies between blocks in use, until it is asked."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def set_function(field: int, function: Any) -> None:

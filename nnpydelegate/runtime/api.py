@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nnpydelegate.base.errors import UsageError
-from nnpydelegate.execution import report_on, signal_errors_kept
+from nnpydelegate.base.signals import signal_errors_kept
+from nnpydelegate.execution import run_facts
 from nnpydelegate.planning.options import Options
-from nnpydelegate.report import Report
+from nnpydelegate.report import Report, build_report
 from nnpydelegate.runtime import host
 from nnpydelegate.runtime.attachment import Attachment
 from nnpydelegate.runtime.guard import begin_use, guard
@@ -28,7 +29,7 @@ def wrap(interpreter: AnyInterpreter, **options: Any) -> AnyInterpreter:
     host.refuse_if_viewed(interpreter)
     with session.changing(interpreter):
         graphs = session.read(interpreter, others)
-        attachment = session.schedule(interpreter, graphs, checked, has_xnnpack=bool(session.defaults))
+        attachment = session.place(interpreter, graphs, checked, has_xnnpack=bool(session.defaults))
         host.refuse_if_viewed(interpreter)  # compiling takes a while
         session.switch(interpreter, [*others, attachment])
     return interpreter
@@ -54,7 +55,7 @@ def unwrap(interpreter: AnyInterpreter) -> AnyInterpreter:
 
 def get_report(interpreter: object) -> Report:
     """Where each node runs now and why, including any fallback so far."""
-    return report_on([attachment.schedule for attachment in attachments_of(interpreter)])
+    return build_report(*run_facts([attachment.placement for attachment in attachments_of(interpreter)]))
 
 
 def attachments_of(interpreter: object) -> list[Attachment]:
@@ -89,7 +90,7 @@ class Delegate(OwnDelegate):
         with session.changing(interpreter):
             graphs = session.read(interpreter, [address_of(entry) for entry in earlier], allocate=is_last)
             has_xnnpack = bool(session.defaults) or not is_last
-            attachment = session.schedule(interpreter, graphs, self._options, has_xnnpack=has_xnnpack)
+            attachment = session.place(interpreter, graphs, self._options, has_xnnpack=has_xnnpack)
             (session.switch if is_last else session.add)(interpreter, [*earlier, attachment])
         return session.probe.address
 

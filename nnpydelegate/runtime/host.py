@@ -155,7 +155,7 @@ class Probe:
     """A delegate that claims nothing, applied to get at each subgraph. The runtime keeps it, and may call it again."""
 
     def __init__(self) -> None:
-        self._struct = abi.Delegate(prepare=_DO_NOTHING, flags=abi.ALLOW_DYNAMIC_TENSORS)
+        self._struct = abi.TfLiteDelegate(prepare=_DO_NOTHING, flags=abi.ALLOW_DYNAMIC_TENSORS)
         self.address = ctypes.addressof(self._struct)
 
     def apply(self, interpreter: Interpreter, prepare: Callable[[int], int | None]) -> None:

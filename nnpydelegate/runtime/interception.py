@@ -25,12 +25,12 @@ class Interception:
         subgraph.acquire(subgraph.index)
         stand_in = abi.REPLACE_NODES(self._note)
         self._releases.callback(self._uncover, subgraph, stand_in)
-        abi.set_function(subgraph.address + abi.Context.replace_node_subsets.offset, stand_in)
+        abi.set_function(subgraph.address + abi.TfLiteContext.replace_node_subsets.offset, stand_in)
 
     def _uncover(self, subgraph: Subgraph, kept_alive: object) -> None:
         subgraph.release(subgraph.index)
 
-    def _note(self, context: int, registration: abi.Registration, nodes: int, delegate: int) -> int:
+    def _note(self, context: int, registration: abi.TfLiteRegistration, nodes: int, delegate: int) -> int:
         if abi.read_ints(nodes) and delegate not in self.delegates:
             self.delegates.append(delegate)
         return abi.OK

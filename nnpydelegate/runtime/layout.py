@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.base.errors import DelegateError
-from nnpydelegate.execution import signals_postponed
+from nnpydelegate.base.signals import signals_postponed
 from nnpydelegate.runtime import abi, host
 from nnpydelegate.runtime.reader import LiveReader
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Quantization, Tensor, TensorType
 from nnpydelegate.tflite.writer import write_model
 
-_NODE_AND_REGISTRATION = ctypes.sizeof(abi.Node) + abi.Registration.growth.offset
+_NODE_AND_REGISTRATION = ctypes.sizeof(abi.TfLiteNode) + abi.TfLiteRegistration.growth.offset
 _SUBGRAPH_SIZE = 1024  # bytes: more than the C++ object behind a context takes
 
 
@@ -69,7 +69,7 @@ def _preserving_offsets(runtime: ModuleType) -> list[int]:
         contexts: list[int] = []
         probe = host.Probe()
         probe.apply(interpreter, contexts.append)
-        start = abi.Context.from_address(contexts[0]).impl
+        start = abi.TfLiteContext.from_address(contexts[0]).impl
         offsets = [offset for offset in offsets if _flag_behind(start + offset) == bytes([preserve])]
     return offsets[:1]  # later ones may lie past the object
 
@@ -104,22 +104,24 @@ def _known_graph() -> Graph:
 
 def _check_tensors(context: int, graph: Graph) -> None:
     """These reads survive a wrong address. Once they agree, the context's functions can be called."""
-    _expect("the number of tensors", _word(context + abi.Context.tensors_size.offset), len(graph.tensors))
-    tensors = _word(context + abi.Context.tensors.offset)
+    _expect("the number of tensors", _word(context + abi.TfLiteContext.tensors_size.offset), len(graph.tensors))
+    tensors = _word(context + abi.TfLiteContext.tensors.offset)
     for tensor in graph.tensors:
-        address, name = tensors + tensor.index * ctypes.sizeof(abi.Tensor), tensor.name.encode() + b"\0"
-        _expect("a tensor's name", _read(_word(address + abi.Tensor.name.offset), len(name)), name)
-        _expect("a tensor's shape", _read(_word(address + abi.Tensor.dims.offset), 12), struct.pack("3i", 2, 1, 2))
-        _read(_word(_word(address + abi.Tensor.quantization.offset)), 8)
+        address, name = tensors + tensor.index * ctypes.sizeof(abi.TfLiteTensor), tensor.name.encode() + b"\0"
+        _expect("a tensor's name", _read(_word(address + abi.TfLiteTensor.name.offset), len(name)), name)
+        _expect(
+            "a tensor's shape", _read(_word(address + abi.TfLiteTensor.dims.offset), 12), struct.pack("3i", 2, 1, 2)
+        )
+        _read(_word(_word(address + abi.TfLiteTensor.quantization.offset)), 8)
     for function in ("get_node_and_registration", "preview_partitioning", "release_subgraph_context"):
-        _read(_word(context + getattr(abi.Context, function).offset), 1)
+        _read(_word(context + getattr(abi.TfLiteContext, function).offset), 1)
 
 
 def _check_nodes(subgraph: Subgraph) -> None:
     first, registration = map(ctypes.addressof, subgraph.node(0))
-    _expect("the size of a node", registration - first, ctypes.sizeof(abi.Node))
+    _expect("the size of a node", registration - first, ctypes.sizeof(abi.TfLiteNode))
     stride = ctypes.addressof(subgraph.node(1)[0]) - first
-    if not _NODE_AND_REGISTRATION <= stride <= _NODE_AND_REGISTRATION + abi.Registration.growth.size:
+    if not _NODE_AND_REGISTRATION <= stride <= _NODE_AND_REGISTRATION + abi.TfLiteRegistration.growth.size:
         _expect("the size of a node and its registration", stride, _NODE_AND_REGISTRATION)
 
 

@@ -72,7 +72,7 @@ class LiveReader:
     def _files(self, subgraph: Subgraph) -> Iterator[Any]:
         """Names and constants point into the file."""
         for tensor in subgraph.tensors():
-            name = ctypes.c_void_p.from_buffer(tensor, abi.Tensor.name.offset).value
+            name = ctypes.c_void_p.from_buffer(tensor, abi.TfLiteTensor.name.offset).value
             for address in (name, tensor.allocation_type == abi.Allocation.CONSTANT and tensor.data):
                 if address and (file := self._memory.file_at(address)) is not None:
                     self._file_address = address
@@ -103,7 +103,11 @@ def _read_tensors(subgraph: Subgraph, count: int, memory: ModelMemory) -> list[T
 
 
 def _read_node(
-    index: int, raw: abi.Node, registration: abi.Registration, operands: list[tuple[int, ...]], tensors: list[Tensor]
+    index: int,
+    raw: abi.TfLiteNode,
+    registration: abi.TfLiteRegistration,
+    operands: list[tuple[int, ...]],
+    tensors: list[Tensor],
 ) -> Node:
     inputs = tuple(None if i == abi.NO_TENSOR else tensors[i] for i in operands[0])
     node = Node(index, op_name(registration.builtin_code), inputs, _present(operands[1], tensors))
@@ -121,7 +125,7 @@ def _present(indexes: Sequence[int], tensors: list[Tensor]) -> tuple[Tensor, ...
     return tuple(tensors[index] for index in indexes if index != abi.NO_TENSOR)
 
 
-def _read_tensor(index: int, raw: abi.Tensor, memory: ModelMemory) -> Tensor:
+def _read_tensor(index: int, raw: abi.TfLiteTensor, memory: ModelMemory) -> Tensor:
     tensor = Tensor(index, _text(raw.name), type_from_c(raw.type), abi.read_ints(raw.dims), is_variable=raw.is_variable)
     tensor.shape_signature = abi.read_ints(raw.dims_signature) or None
     if raw.quantization_type == abi.AFFINE_QUANTIZATION:
@@ -129,7 +133,7 @@ def _read_tensor(index: int, raw: abi.Tensor, memory: ModelMemory) -> Tensor:
     elif raw.quantization_type > abi.BLOCKWISE_QUANTIZATION:
         tensor.type = TensorType.UNKNOWN  # quantized in a way that `Tensor` cannot describe
     if raw.sparsity:
-        tensor.sparsity = _read_sparsity(abi.Sparsity.from_address(raw.sparsity))
+        tensor.sparsity = _read_sparsity(abi.TfLiteSparsity.from_address(raw.sparsity))
     if raw.allocation_type == abi.Allocation.CONSTANT and raw.data:
         tensor.data = _view_as(memory.read(raw.data, raw.bytes), tensor)
     return tensor
@@ -144,15 +148,15 @@ def _view_as(raw: NDArray[np.uint8], tensor: Tensor) -> NDArray[Any]:
     return np.frombuffer(raw, dtype, math.prod(tensor.shape)).reshape(tensor.shape)
 
 
-def _read_quantization(tensor: abi.Tensor) -> Quantization:
-    raw = abi.AffineQuantization.from_address(tensor.quantization)
+def _read_quantization(tensor: abi.TfLiteTensor) -> Quantization:
+    raw = abi.TfLiteAffineQuantization.from_address(tensor.quantization)
     scales, zero_points = _read_array(raw.scales, np.float32), _read_array(raw.zero_points, np.int32)
     if tensor.scale:  # set only if the file has a single scale, which XNNPACK may since have repeated per channel
         scales, zero_points = scales[:1], zero_points[:1]
     return Quantization(scales, np.broadcast_to(zero_points.astype(np.int64), scales.shape), raw.dimension)
 
 
-def _read_sparsity(raw: abi.Sparsity) -> Sparsity:
+def _read_sparsity(raw: abi.TfLiteSparsity) -> Sparsity:
     dimensions = tuple(
         SparseDimension(0, _read_array(dimension.segments, np.int32), _read_array(dimension.indices, np.int32))
         if dimension.is_compressed

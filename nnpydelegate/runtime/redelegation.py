@@ -125,5 +125,5 @@ class Redelegation:
             self.visit(lambda subgraph: abi.ERROR if subgraph.index == index else abi.OK)
 
 
-def _is_planned(tensor: abi.Tensor) -> bool:
+def _is_planned(tensor: abi.TfLiteTensor) -> bool:
     return bool(tensor.data) and tensor.allocation_type in (abi.Allocation.ARENA, abi.Allocation.PERSISTENT)

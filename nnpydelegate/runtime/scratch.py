@@ -63,7 +63,7 @@ def repair_temporaries(subgraph: Subgraph) -> None:
                 subgraph.resize(index, subgraph.shape(index))
 
 
-def _persistent(subgraph: Subgraph, node: abi.Node) -> list[int]:
+def _persistent(subgraph: Subgraph, node: abi.TfLiteNode) -> list[int]:
     return [
         index
         for index in (*subgraph.indexes(node.outputs), *subgraph.indexes(node.temporaries))
@@ -73,7 +73,7 @@ def _persistent(subgraph: Subgraph, node: abi.Node) -> list[int]:
     ]
 
 
-def _restart(subgraph: Subgraph, node: abi.Node, registration: abi.Registration) -> None:
+def _restart(subgraph: Subgraph, node: abi.TfLiteNode, registration: abi.TfLiteRegistration) -> None:
     if registration.init and registration.free:
         is_custom = registration.builtin_code == abi.CUSTOM
         settings = (node.custom_data, node.custom_data_size) if is_custom else (node.builtin_data, 0)

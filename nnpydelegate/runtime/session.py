@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnpydelegate.base.errors import DelegateError
-from nnpydelegate.execution import Cpu, LiveGraph, make_schedule, signal_errors_kept, signals_postponed
+from nnpydelegate.base.signals import signal_errors_kept, signals_postponed
+from nnpydelegate.execution import Cpu, LiveGraph, place
 from nnpydelegate.nnapi import Array
 from nnpydelegate.planning.grouping import early_nodes
 from nnpydelegate.planning.options import Options
@@ -32,21 +33,21 @@ def other_delegates(interpreter: host.Interpreter) -> list[int]:
     return [other._get_native_delegate_pointer() for other in others]
 
 
-def find_session(interpreter: host.Interpreter) -> Session | None:
+def find_session(interpreter: host.Interpreter) -> InterpreterSession | None:
     host.runtime_of(interpreter)
     return getattr(interpreter, "_nnpydelegate_session", None)
 
 
-def open_session(interpreter: host.Interpreter) -> Session:
+def open_session(interpreter: host.Interpreter) -> InterpreterSession:
     if session := find_session(interpreter):
         return session
     check_layout(host.runtime_of(interpreter))
-    session = interpreter._nnpydelegate_session = Session()
+    session = interpreter._nnpydelegate_session = InterpreterSession()
     return session
 
 
 @dataclass
-class Session:
+class InterpreterSession:
     """The runtime points into this. A view can keep the runtime alive for longer, but can no longer make it run."""
 
     probe: host.Probe = field(default_factory=host.Probe)
@@ -144,23 +145,28 @@ class Session:
     def _redelegation(self, interpreter: host.Interpreter) -> Redelegation:
         return Redelegation(interpreter, self.probe, self.subgraphs, is_blank=self._is_blank)
 
-    def schedule(
+    def place(
         self, interpreter: host.Interpreter, graphs: Sequence[LiveGraph], options: Options, *, has_xnnpack: bool
     ) -> Attachment:
         threads = max(self.subgraphs[0].context.recommended_num_threads, 1)
-        cpu = Cpu(host.runtime_of(interpreter), has_xnnpack, threads)
-        return Attachment(make_schedule(graphs, options, cpu), self.subgraphs)
+        cpu = Cpu(host.runtime_of(interpreter), has_xnnpack, threads, self.source)
+        return Attachment(place(graphs, options, cpu), self.subgraphs)
 
     def switch(self, interpreter: host.Interpreter, delegates: Sequence[Attachment | int]) -> None:
         """Apply these delegates, and then the default ones. On failure the earlier ones come back."""
         with signals_postponed():
+            involved = [*self.delegates, *delegates]
             try:
                 self._apply_only(interpreter, delegates)
+                self.delegates = list(delegates)
             except BaseException:
                 self._apply_only(interpreter, self.delegates)
                 raise
-            self.delegates = list(delegates)
-            self._guard_constants(interpreter)
+            finally:
+                self._guard_constants(interpreter)
+                for entry in involved:
+                    if isinstance(entry, Attachment) and entry not in (*self.delegates, *self._in_use):
+                        entry.close()
 
     def add(self, interpreter: host.Interpreter, delegates: Sequence[Attachment | int]) -> None:
         """Apply the last of these delegates to an interpreter that has the others, and has never been allocated."""
@@ -183,6 +189,7 @@ class Session:
         addresses = [address_of(entry) for entry in delegates if isinstance(entry, int) or entry in busy]
         applied = self._redelegation(interpreter).apply_only([*addresses, *self.defaults])
         self._in_use, self._owes_defaults = busy, False
+        abi.return_freed_memory()  # such as the weights that XNNPACK had packed
         if any(attachment.address not in applied for attachment in _busy(delegates)):
             raise DelegateError("the interpreter dropped the delegate, because another one failed")
 
@@ -192,7 +199,7 @@ def address_of(delegate: Attachment | int) -> int:
 
 
 def _busy(delegates: Sequence[Attachment | int]) -> list[Attachment]:
-    return [entry for entry in delegates if isinstance(entry, Attachment) and any(entry.schedule.runners.values())]
+    return [entry for entry in delegates if isinstance(entry, Attachment) and any(entry.placement.runners.values())]
 
 
 def _refuse_if_planned(subgraph: Subgraph, failure: str | None) -> None:

@@ -32,7 +32,7 @@ class Subgraph:
 
     def __init__(self, address: int, least_index: int = 0) -> None:
         self.address = address
-        self.context = abi.Context.from_address(address)
+        self.context = abi.TfLiteContext.from_address(address)
         self._open_function = abi.address_of_function(self.context.get_execution_plan)
         self.index = next(index for index in itertools.count(least_index) if self._context_of(index) == address)
         self.keeps_nodes_apart = False  # the user wants to read every tensor, so each node is a kernel of its own
@@ -69,12 +69,12 @@ class Subgraph:
     def has_tensor(self, index: int) -> bool:
         return bool(0 <= index < self.context.tensors_size)
 
-    def tensor(self, index: int) -> abi.Tensor:
+    def tensor(self, index: int) -> abi.TfLiteTensor:
         if not self.has_tensor(index):
             raise DelegateError(f"the interpreter names tensor {index}, which subgraph {self.index} does not have")
         return self.context.tensors[index]  # type: ignore[no-any-return]
 
-    def tensors(self) -> Iterator[abi.Tensor]:
+    def tensors(self) -> Iterator[abi.TfLiteTensor]:
         array = self.context.tensors
         return (array[index] for index in range(self.context.tensors_size))
 
@@ -115,13 +115,15 @@ class Subgraph:
         _check(self.context.get_execution_plan(self.address, byref(plan)), "list its nodes")
         return abi.read_ints(plan.value)
 
-    def node(self, index: int) -> tuple[abi.Node, abi.Registration]:
+    def node(self, index: int) -> tuple[abi.TfLiteNode, abi.TfLiteRegistration]:
         node, registration = c_void_p(), c_void_p()
         status = self.context.get_node_and_registration(self.address, index, byref(node), byref(registration))
         _check(status, f"find node {index}")
-        return abi.Node.from_address(node.value or 0), abi.Registration.from_address(registration.value or 0)
+        return abi.TfLiteNode.from_address(node.value or 0), abi.TfLiteRegistration.from_address(
+            registration.value or 0
+        )
 
-    def original_nodes(self) -> list[tuple[abi.Node, abi.Registration]]:
+    def original_nodes(self) -> list[tuple[abi.TfLiteNode, abi.TfLiteRegistration]]:
         """The model's own nodes, which delegates leave in place, and after which they append theirs."""
         nodes = map(self.node, range(max(self.execution_plan(), default=-1) + 1))
         return list(itertools.takewhile(lambda pair: pair[1].builtin_code != abi.DELEGATE, nodes))
@@ -132,8 +134,8 @@ class Subgraph:
         for node, _ in map(self.node, sorted(self.execution_plan())):
             if node.delegate:
                 # An opaque delegate's parameters have one more pointer before the arrays.
-                offset = ctypes.sizeof(c_void_p) if abi.Delegate.from_address(node.delegate).opaque_builder else 0
-                params = abi.DelegateParams.from_address(node.builtin_data + offset)
+                offset = ctypes.sizeof(c_void_p) if abi.TfLiteDelegate.from_address(node.delegate).opaque_builder else 0
+                params = abi.TfLiteDelegateParams.from_address(node.builtin_data + offset)
                 replaced.setdefault(node.delegate, set()).update(abi.read_ints(params.nodes))
         return replaced
 
@@ -141,7 +143,7 @@ class Subgraph:
         """Older runtimes do not keep nodes apart by themselves."""
         if self.keeps_nodes_apart and len(nodes) > 1:
             return [subset for node in nodes for subset in self.preview([node])]
-        subsets, count = ctypes.POINTER(abi.DelegateParams)(), c_int()
+        subsets, count = ctypes.POINTER(abi.TfLiteDelegateParams)(), c_int()
         with self._early_nodes_set_free():
             status = self.context.preview_partitioning(self.address, abi.int_array(nodes), byref(subsets), byref(count))
         _check(status, "partition its nodes")
@@ -150,7 +152,7 @@ class Subgraph:
             for found in subsets[: count.value]
         ]
 
-    def replace(self, nodes: Sequence[int], registration: abi.Registration, delegate: abi.Delegate) -> None:
+    def replace(self, nodes: Sequence[int], registration: abi.TfLiteRegistration, delegate: abi.TfLiteDelegate) -> None:
         has_side_effect = any(self.node(index)[0].might_have_side_effect for index in nodes)
         with self._early_nodes_set_free():
             status = self.context.replace_node_subsets(

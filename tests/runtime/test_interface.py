@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.execution.runner import KEPT_SHAPES
+from nnpydelegate.execution.runner import MOST_SHAPES
 from nnpydelegate.testing import ModelBuilder
 from support.delegation import (
     LSTM_STEPS,
@@ -59,7 +59,7 @@ def test_the_most_recent_shapes_stay_compiled():
         return len(spy.models) - before
 
     assert compilations([2, 1, 2, 1]) == 1
-    assert compilations(range(3, 3 + KEPT_SHAPES)) == KEPT_SHAPES
+    assert compilations(range(3, 3 + MOST_SHAPES)) == MOST_SHAPES
     assert compilations([3, 1]) == 1
 
 

@@ -134,6 +134,7 @@ def test_xnnpack_gets_its_nodes_if_we_take_none(options):
 
 @pytest.mark.parametrize(("struct", "position"), [("Tensor", 2), ("Tensor", 16), ("Context", 1), ("Node", 10)])
 def test_an_unknown_layout_is_refused(monkeypatch, struct, position):
+    struct = f"TfLite{struct}"
     fields = list(getattr(abi, struct)._fields_)
     fields.insert(position, ("added", ctypes.c_void_p))
     interpreter = allocated(chain_model())

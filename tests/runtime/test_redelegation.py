@@ -163,7 +163,7 @@ class Squaring:
         self.runs = 0
         self.prepare, self.invoke = Callback(self.size, lambda error: 1), Callback(self.square, lambda error: 1)
         self.claim = abi.ctypes.CFUNCTYPE(abi.c_int, abi.c_void_p)(self.take)
-        self.struct = abi.Delegate(prepare=abi.address_of_function(self.claim), flags=1)
+        self.struct = abi.TfLiteDelegate(prepare=abi.address_of_function(self.claim), flags=1)
 
     def _get_native_delegate_pointer(self):
         return abi.ctypes.addressof(self.struct)
@@ -173,7 +173,7 @@ class Squaring:
         node, _ = self.subgraph.node(1)
         self.x, self.y = abi.read_ints(node.inputs)[0], abi.read_ints(node.outputs)[0]
         if 1 in self.subgraph.execution_plan():
-            registration = abi.Registration(
+            registration = abi.TfLiteRegistration(
                 prepare=self.prepare.address, invoke=self.invoke.address, custom_name=b"delegate"
             )
             self.subgraph.replace([1], registration, self.struct)
