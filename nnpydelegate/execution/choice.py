@@ -124,7 +124,12 @@ class Contest:
 
     def _verdict(self, timed: Compiler, backend: Backend) -> Verdict:
         model = self._model(timed, backend)
-        return recall_or_measure(model.context.cache, self._key(timed), lambda: self._measure(timed, model))
+
+        def is_enough(times: Times) -> bool:
+            """A partition that was too small to compile under one handicap may not be under this one."""
+            return times.backend > 0 or self._handicap.lead(times) <= 1
+
+        return recall_or_measure(model.context.cache, self._key(timed), lambda: self._measure(timed, model), is_enough)
 
     def _measure(self, timed: Compiler, model: PartitionModel) -> Times:
         cpu, handicap = timed.cpu, self._handicap
@@ -151,7 +156,7 @@ class Contest:
         return times._replace(is_native=is_native, is_noisy=race.is_noisy)
 
     def _key(self, timed: Compiler) -> str:
-        return f"{self._handicap} {timed.cpu.describe()} {describe_nodes(timed.graph.nodes)}"
+        return f"{timed.cpu.describe()} {describe_nodes(timed.graph.nodes)}"
 
     def _model(self, compiler: Compiler, backend: Backend) -> PartitionModel:
         if (compiler, id(backend)) not in self._models:

@@ -9,7 +9,7 @@ from nnpydelegate.execution.placement import Placement
 from nnpydelegate.execution.states import Ready
 from nnpydelegate.planning import Partition, Plan
 from nnpydelegate.planning.options import Options
-from nnpydelegate.tflite.graph import Graph
+from nnpydelegate.tflite.graph import Graph, callees
 
 
 class RunFacts(NamedTuple):
@@ -33,6 +33,8 @@ def run_facts(placements: Sequence[Placement]) -> RunFacts:
             partitions.append(partition)
         lost = {node: (refusal,) for (subgraph, node), refusal in last.lost.items() if subgraph == index}
         plans.append(replace(plan, partitions=tuple(partitions), refusals={**plan.refusals, **lost}))
+    callers = {graph.index: part for plan in plans for part in plan.partitions for graph in callees(part.nodes)}
+    plans = [replace(plan, caller=plan.caller and callers.get(plan.graph.index, plan.caller)) for plan in plans]
     return RunFacts(plans, last.options, on_cpu)
 
 

@@ -16,7 +16,10 @@ from nnpydelegate.execution.together import judge_together
 from nnpydelegate.execution.verdicts import Verdict
 from nnpydelegate.planning import Partition, Plan, check_full, plan_lowered, plan_model
 from nnpydelegate.planning.options import Options
-from nnpydelegate.tflite.graph import Node
+from nnpydelegate.tflite.graph import Graph, Node
+
+# A model may have hundreds, and the CPU may well have a kernel for the composite, and never enter them.
+_DECOMPOSITION = Refusal(Reason.EXCLUDED, "the automatic choice takes a composite whole or not at all")
 
 
 @dataclass
@@ -54,7 +57,10 @@ class _Placer:
 
     def settle(self) -> Placement:
         options, vetoes = self._options, {index: live.vetoes() for index, live in self._graphs.items()}
-        plans = plan_model([live.graph for live in self._graphs.values()], options, vetoes=vetoes)
+        graphs = [live.graph for live in self._graphs.values()]
+        for graph in _decompositions(graphs) if options.automatic else ():
+            vetoes[graph.index] = {node.index: [_DECOMPOSITION] for node in graph.nodes}
+        plans = plan_model(graphs, options, vetoes=vetoes)
         while True:
             if options.require_full:
                 check_full(plans)
@@ -121,6 +127,11 @@ class _Placer:
         if self._options.strict:
             raise strict_error(failed.refusal) from failed.error
         return failed.refusal
+
+
+def _decompositions(graphs: Sequence[Graph]) -> set[Graph]:
+    composites = (node for graph in graphs for node in graph.nodes if node.op == "STABLEHLO_COMPOSITE")
+    return {graph for node in composites for graph in node.subgraphs}
 
 
 def _key(partition: Partition) -> tuple[int, tuple[Node, ...]]:

@@ -48,9 +48,11 @@ def recall(cache: Cache, key: str) -> Verdict | None:
     return Verdict(Times(*times), looks, made)
 
 
-def recall_or_measure(cache: Cache, key: str, measure: Callable[[], Times]) -> Verdict:
+def recall_or_measure(
+    cache: Cache, key: str, measure: Callable[[], Times], is_enough: Callable[[Times], bool] = bool
+) -> Verdict:
     earlier = recall(cache, key)
-    if earlier and earlier.is_current:
+    if earlier and earlier.is_current and is_enough(earlier.times):
         return earlier
     times, looks = measure(), earlier.looks + 1 if earlier else 1
     if earlier and earlier.times.is_noisy and not times.is_noisy:

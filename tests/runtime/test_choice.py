@@ -1,15 +1,19 @@
 """The automatic choice, with made-up times."""
 
 import itertools
+import logging
+import time
 
 import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.execution import racing, timing
+from nnpydelegate.execution import choice, racing, sampling, timing, verdicts
+from nnpydelegate.execution.cpu import Cpu
 from nnpydelegate.planning import options
 from nnpydelegate.testing import ModelBuilder
-from support.delegation import ROW, Spy, assert_same, chain_model, codes, kernel_count, loop_model, owners, pair
+from support.background import settle
+from support.delegation import ROW, Spy, assert_same, chain_model, codes, kernel_count, loop_model, owners, pair, resize
 from support.runtime import allocated
 
 MICROSECOND = 1e-6
@@ -87,7 +91,7 @@ def test_a_warm_wrap_times_nothing_and_compiles_no_loser(watch, backend, compila
 
 
 def test_a_partition_too_small_to_pay_for_its_call_is_not_even_compiled(watch):
-    watch.cpu = 2
+    watch.cpu = 1
     assert codes(nd.wrap(allocated(chain_model()))) == {"SLOWER_THAN_CPU"}
     assert not watch.spy.models
 
@@ -103,7 +107,7 @@ def test_cutting_a_graph_and_entering_a_loop_cost_more(watch):
     assert owners(nd.wrap(allocated(chain_model()))) == ["jit"] * 3
     assert owners(nd.wrap(allocated(chain_model()), exclude=[0])) == [None] * 3
     watch.cpu = 100
-    assert owners(nd.wrap(allocated(loop_model()))) == [None, "jit"] + [None] * 5
+    assert owners(nd.wrap(allocated(loop_model()), exclude=["WHILE"])) == [None, "jit"] + [None] * 5
 
 
 @pytest.mark.parametrize(("together", "owner"), [(500, "jit"), (2000, None)])
@@ -148,6 +152,108 @@ def test_shapes_that_depend_on_the_data_are_left_to_the_cpu(watch):
     wrapped, stock = pair(b.build(b.op("NEG", [distinct], [1])))
     assert_same(wrapped, stock, [ROW.ravel()])
     assert owners(wrapped) == ["jit", None, None]
+
+
+def test_a_loss_on_a_busy_machine_is_timed_again_by_the_next_wrap(watch):
+    watch.backend, watch.spread = itertools.repeat(3000), 2
+    assert codes(nd.wrap(allocated(chain_model()))) == {"SLOWER_THAN_CPU"}
+    watch.backend, watch.spread = itertools.repeat(500), 1.1
+    for _ in range(2):
+        assert (owners(nd.wrap(allocated(chain_model()))), watch.races) == (["jit"] * 3, 2)
+
+
+def test_a_machine_that_is_always_busy_is_not_timed_at_every_wrap(watch):
+    watch.backend, watch.spread = itertools.repeat(3000), 2
+    for _ in range(5):
+        nd.wrap(allocated(chain_model()))
+    assert watch.races == 3
+
+
+def test_a_loss_under_noise_that_left_no_trace_expires(watch, monkeypatch):
+    watch.backend = itertools.repeat(3000)
+    nd.wrap(allocated(chain_model()))
+    watch.backend, later = itertools.repeat(500), time.time() + 2 * 3600
+    monkeypatch.setattr(verdicts.time, "time", lambda: later)
+    assert owners(nd.wrap(allocated(chain_model()))) == ["jit"] * 3
+
+
+def test_times_taken_together_are_not_reused_for_other_partitions(watch):
+    def model(activation):
+        b = ModelBuilder(seed=0)
+        x = b.op("NEG", [b.op("ABS", [b.input([1, 3])], [1, 3])], [1, 3])
+        return b.build(b.op("ADD", [x, x], [1, 3], activation=activation))
+
+    watch.backend = iter([500, 500, 2000, 500, 500])
+    assert owners(nd.wrap(allocated(model(0), num_threads=2), exclude=["NEG"])) == [None] * 3
+    assert owners(nd.wrap(allocated(model(1), num_threads=2), exclude=["NEG"])) == ["jit", None, "jit"]
+
+
+def test_each_shape_has_a_choice_of_its_own(watch, caplog):
+    caplog.set_level(logging.INFO, "nnpydelegate")
+    watch.backend = iter([500, 2000, 500])
+    wrapped, stock = pair(chain_model())
+    for rows, owner in ((2, None), (3, "jit"), (2, None), (1, "jit")):
+        resize(wrapped, [rows, 3]), resize(stock, [rows, 3])
+        settle(wrapped)
+        runs = watch.spy.runs
+        assert_same(wrapped, stock)
+        assert (owners(wrapped), watch.spy.runs - runs) == ([owner] * 3, owner is not None)
+        assert codes(wrapped) == (set() if owner else {"SLOWER_THAN_CPU"})
+    assert all(text in caplog.text for text in ("[2, 3]: chose the CPU", "[3, 3]: chose jit", "compiled for jit in"))
+
+
+def test_a_known_loser_is_not_handed_over_in_the_background(watch):
+    watch.backend = itertools.repeat(2000)
+    first = nd.wrap(allocated(chain_model()), background=True)
+    settle(first)
+    second = nd.wrap(allocated(chain_model()), background=True)
+    assert codes(first) == codes(second) == {"SLOWER_THAN_CPU"}
+
+
+@pytest.mark.parametrize(("times", "owner"), [((500, 300), "second"), ((300, 500), "first"), ((2000, 3000), None)])
+def test_fastest_keeps_the_best_backend_that_takes_the_partition(watch, monkeypatch, times, owner):
+    spies = [Spy(name="first"), Spy({"ADD"}, "partial"), Spy(name="broken", fail="compile"), Spy(name="second")]
+    monkeypatch.setattr(options, "_usable_backends", lambda: spies)
+    watch.backend = iter(times)
+    wrapped, stock = pair(chain_model(), backends="fastest")
+    runs = [spy.runs for spy in spies]
+    assert_same(wrapped, stock)
+    assert owners(wrapped) == [owner] * 3
+    assert [spy.name for spy, before in zip(spies, runs) if spy.runs > before] == ([owner] if owner else [])
+
+
+@pytest.mark.parametrize(("backend", "owner"), [(500, "jit"), (2000, None)])
+def test_a_large_partition_is_timed_on_a_sample(watch, monkeypatch, backend, owner):
+    b, load, loaded = ModelBuilder(seed=0), Cpu.load, []
+    x = b.op("GATHER", [np.ones((1000, 16), np.float32), b.input([1], "int32")], [1, 16], "float32")
+    for _ in range(9):
+        x = b.op("FULLY_CONNECTED", [x, np.eye(16, dtype=np.float32), None], [1, 16])
+    monkeypatch.setattr(choice, "MOST_TIMED_BYTES", 5000)
+    monkeypatch.setattr(sampling, "_SAMPLE_BYTES", 2500)
+    monkeypatch.setattr(Cpu, "load", lambda cpu, graph, shapes: loaded.append(graph) or load(cpu, graph, shapes))
+    watch.backend = itertools.repeat(backend)
+    wrapped, stock = pair(b.build(x))
+    assert_same(wrapped, stock)
+    assert owners(wrapped) == [owner] * 10
+    assert {tuple(node.index for node in graph.nodes) for graph in loaded} == {(3, 4)}
+
+
+def test_a_counted_loop_is_timed(watch):
+    watch.backend = itertools.repeat(2000)
+    assert owners(nd.wrap(allocated(loop_model())))[0] is None
+
+
+def test_a_loop_that_the_data_ends_is_never_run_on_made_up_data(watch):
+    condition, body, b = ModelBuilder(), ModelBuilder(), ModelBuilder()
+    goes_on = condition.graph(condition.op("LESS", [condition.input([1]), [100.0]], [1], "bool"))
+    x, result = body.input([1]), b.tensor([1])
+    b.node("WHILE", [b.input([1])], [result], cond_subgraph_index=1, body_subgraph_index=2)
+    model = b.build(result, [goes_on, body.graph(body.op("MUL", [x, x], [1]))])  # endless from anything up to 1
+    for background in (False, True):
+        wrapped, stock = pair(model, background=background)
+        assert_same(wrapped, stock, [np.array([2], np.float32)])
+        settle(wrapped)
+        assert (owners(wrapped)[0], watch.races) == ("jit", 0)
 
 
 def test_functions_take_turns_and_each_burst_gives_the_time_of_a_call():

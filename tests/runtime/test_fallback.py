@@ -74,13 +74,31 @@ class OneRow(Spy):
             raise nd.Unsupported("one row at a time")
 
 
-def test_a_declined_shape_runs_on_the_cpu():
-    interpreter = nd.wrap(allocated(chain_model()), backends=[OneRow()])
+def test_only_a_declined_shape_runs_on_the_cpu():
+    backend = OneRow()
+    interpreter = nd.wrap(allocated(chain_model()), backends=[backend])
     with pytest.warns(RuntimeWarning, match=r"\[2, 3\].*one row at a time"):
         resize(interpreter, [2, 3])
     x = np.repeat(ROW, 2, axis=0)
     np.testing.assert_array_equal(run(interpreter, [x])[0], chain(x))
     assert (set(owners(interpreter)), codes(interpreter)) == ({None}, {"COMPILE_FAILED"})
+    resize(interpreter, [1, 3])
+    np.testing.assert_array_equal(run(interpreter, [ROW])[0], chain(ROW))
+    assert (owners(interpreter), backend.runs) == (["spy"] * 3, 1)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_empty_tensor_costs_only_its_own_call(strict):
+    spy = Spy()
+    interpreter = nd.wrap(allocated(chain_model()), backends=[spy], strict=strict)
+    resize(interpreter, [0, 3])
+    interpreter.invoke()
+    assert interpreter.get_output_details()[0]["shape"].tolist() == [0, 3]
+    runs = spy.runs
+    resize(interpreter, [2, 3])
+    x = np.repeat(ROW, 2, axis=0)
+    np.testing.assert_array_equal(run(interpreter, [x])[0], chain(x))
+    assert (owners(interpreter), spy.runs) == (["spy"] * 3, runs + 1)
 
 
 def test_strict_raises_for_a_declined_shape_and_recovers_on_a_good_one():

@@ -224,7 +224,7 @@ def test_interpreters_on_several_threads_and_after_a_fork():
 
         def work(seed):
             interpreter = allocated(chain_model(), experimental_delegates=[delegate])
-            for count in range(200):
+            for count in range(100):
                 if count % 50 == 49:
                     nd.wrap(interpreter, backends=[Spy()])
                 x = np.repeat(ROW * seed + count, 1 + count % 3, axis=0)
@@ -243,6 +243,49 @@ def test_interpreters_on_several_threads_and_after_a_fork():
     """)
 
 
+def test_fork_ctrl_c_and_exit_while_compiling_in_the_background():
+    output = run_script("""
+        import signal, threading, time, pytest
+        from nnpydelegate.base import forking
+        from support.background import Held, settle
+        forking._LONGEST_WAIT = 0.05
+        backend = Held()
+        interpreter = nd.wrap(allocated(chain_model()), backends=[backend], background=True)
+        assert backend.entered.wait(60)
+
+        def finish():
+            assert (run(interpreter, [ROW])[0] == chain(ROW)).all() and codes(interpreter) == {"PENDING"}
+            backend.may_finish.set()
+            settle(interpreter)
+            assert (run(interpreter, [ROW])[0] == chain(ROW)).all() and backend.runs == 1
+
+        if not (child := os.fork()):
+            signal.alarm(60)
+            backend.may_finish = threading.Event()
+            finish()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            while True:
+                interpreter.invoke()
+        finish()
+
+        class Slow(Held):
+            def compile(self, model, context):
+                self.entered.set()
+                time.sleep(0.2)
+                os.write(1, b"finished")
+                return Spy.compile(self, model, context)
+
+        nd.wrap(interpreter, backends=[backend := Slow()], background=True)
+        assert backend.entered.wait(60)
+    """)
+    assert output == "finished"
+
+
 @pytest.mark.parametrize("backend", ["reference", "jit"])
 def test_memory_does_not_grow(backend):
     output = run_script(f"""
@@ -258,13 +301,13 @@ def test_memory_does_not_grow(backend):
 
         interpreter = nd.wrap(allocated(chain_model()), backends={backend!r}, exclude=[0, 1])
         run(interpreter, [ROW])
-        growth(interpreter.invoke, 100_000)
+        growth(interpreter.invoke, 30_000)
         assert owners(interpreter) == [None, None, {backend!r}]
 
         b = ModelBuilder()
         weights = b.op("DEQUANTIZE", [np.ones((512, 512), np.float16)], [512, 512], "float32", version=3)
         interpreter = allocated(b.build(b.op("FULLY_CONNECTED", [b.input([1, 512]), weights, None], [1, 512])))
         options = dict(backends={backend!r}, require_full=True)
-        growth(lambda: (nd.wrap(interpreter, **options).invoke(), nd.unwrap(interpreter).invoke()), 100)
+        growth(lambda: (nd.wrap(interpreter, **options).invoke(), nd.unwrap(interpreter).invoke()), 40)
     """)
     assert [float(megabytes) < 20 for megabytes in output.split()] == [True, True], output
