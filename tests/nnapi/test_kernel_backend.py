@@ -38,7 +38,7 @@ def test_what_the_table_lacks_is_declined_in_check(table):
 
     assert decline(table(), chain(Op.ABS)) == "no kernel for ABS"
     assert decline(table(), chain(Op.NEG, type=Type.TENSOR_INT32)) == "no NEG kernel for TENSOR_INT32"
-    assert decline(table(), chain(Op.NEG, shape=(-1,))) == "the shapes of NEG are known only at run time"
+    assert decline(table(), chain(Op.NEG, shape=(-1,))) == "its shapes are known only at run time"
     assert decline(table(), chain(Op.EXP)) == "too hard"
 
 
@@ -49,7 +49,7 @@ def test_a_setting_must_be_constant(table):
         Operand(Type.TENSOR_INT32, (1,)),
     )
     model = Model((make_operation(Op.RESHAPE, [x, shape], [y]),), (x, shape), (y,))
-    assert decline(table(), model) == "input 1 of RESHAPE is not a constant"
+    assert decline(table(), model) == "it needs its settings, such as axes and sizes, to be constant"
 
 
 def test_a_subclass_inherits_kernels_without_changing_its_base(table):
