@@ -8,7 +8,10 @@ import contextlib
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from nnpydelegate.base.errors import DelegateError
+from nnpydelegate.nnapi import Array
 from nnpydelegate.runtime import abi, host, scratch
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import TensorType
@@ -45,14 +48,15 @@ class Redelegation:
     def keeping_contents(self, first: Callable[[Subgraph], None] = lambda subgraph: None) -> Iterator[None]:
         """Carry the inputs and the state across plans of memory, from a visit on that also does `first`."""
         inputs = host.entry_points(self._interpreter)
-        saved: dict[tuple[Subgraph, int], bytes] = {}
+        saved: dict[tuple[Subgraph, int], Array] = {}
 
         def save(subgraph: Subgraph) -> None:
             variables = [index for index, tensor in enumerate(subgraph.tensors()) if tensor.is_variable]
             for index in (*inputs.get(subgraph.index, ()), *variables, *scratch.custom_state(subgraph)):
                 tensor = subgraph.tensor(index)
-                if _is_planned(tensor):
-                    saved.setdefault((subgraph, index), bytes((ctypes.c_char * tensor.bytes).from_address(tensor.data)))
+                if _is_planned(tensor) and (subgraph, index) not in saved:
+                    contents = _memory(tensor)
+                    saved[subgraph, index] = contents.copy() if contents.any() else _zeros(tensor.bytes)
             first(subgraph)
 
         try:
@@ -61,8 +65,10 @@ class Redelegation:
         finally:
             for (subgraph, index), contents in saved.items():
                 tensor = subgraph.tensor(index)
-                if _is_planned(tensor) and tensor.bytes == len(contents):
-                    ctypes.memmove(tensor.data, contents, len(contents))
+                if _is_planned(tensor) and tensor.bytes == contents.size:
+                    memory = _memory(tensor)
+                    if contents.base is None or memory.any():  # writing zeros would make untouched pages real
+                        memory[...] = contents
 
     def apply_only(self, delegates: Sequence[int]) -> set[int]:
         """Apply exactly these delegates, in order, and return those that hold a node. As ever, one may decline."""
@@ -123,6 +129,15 @@ class Redelegation:
     def _fail_in(self, index: int) -> None:
         with contextlib.suppress(RuntimeError):
             self.visit(lambda subgraph: abi.ERROR if subgraph.index == index else abi.OK)
+
+
+def _memory(tensor: abi.TfLiteTensor) -> Array:
+    return np.frombuffer((ctypes.c_char * tensor.bytes).from_address(tensor.data), np.uint8)
+
+
+def _zeros(size: int) -> Array:
+    """A view, which takes no memory."""
+    return np.broadcast_to(np.uint8(0), size)
 
 
 def _is_planned(tensor: abi.TfLiteTensor) -> bool:
