@@ -14,7 +14,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nnpydelegate as nd
 from nnpydelegate.execution.timing import time_interleaved
-from speed import random_input
 
 
 def allocated(path: Path) -> Any:
@@ -35,7 +34,8 @@ def run(interpreter: Any, value: np.ndarray) -> np.ndarray:
 
 def input_for(interpreter: Any, batch: int = 1) -> np.ndarray:
     detail = interpreter.get_input_details()[0]
-    return random_input(detail | {"shape": (batch, *detail["shape"][1:])}, np.random.default_rng(batch))
+    values = np.random.default_rng(batch).random((batch, *detail["shape"][1:]))
+    return (values if detail["dtype"] == np.float32 else 255 * values).astype(detail["dtype"])
 
 
 def distance(actual: np.ndarray, expected: np.ndarray) -> float:

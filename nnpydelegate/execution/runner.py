@@ -22,7 +22,6 @@ from nnpydelegate.planning.options import DEFAULT_BACKEND
 
 # A runner keeps its most recent shapes: at least a few, and more while they seem to fit in so many bytes.
 FEWEST_SHAPES, MOST_SHAPES, _MOST_BYTES = 8, 64, 512 * 2**20
-KEPT_SHAPES = MOST_SHAPES
 _LIVE_TENSORS = 3  # an executable's scratch memory is guessed at so many of its largest tensor
 
 _log = logging.getLogger("nnpydelegate.execution")

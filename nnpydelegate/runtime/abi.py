@@ -146,10 +146,6 @@ class TfLiteContext(Structure):
     )
 
 
-Context, Delegate, Node, Tensor = TfLiteContext, TfLiteDelegate, TfLiteNode, TfLiteTensor
-Registration, DelegateParams = TfLiteRegistration, TfLiteDelegateParams
-
-
 def address_of_function(function: Any) -> int:
     """`ctypes.cast` would make the function refer to itself, and so keep all that it holds until a collection."""
     return c_void_p.from_address(ctypes.addressof(function)).value or 0

@@ -19,7 +19,7 @@ class Attachment:
     """
 
     def __init__(self, placement: Placement, subgraphs: Mapping[int, Subgraph]) -> None:
-        self.placement = self.schedule = placement
+        self.placement = placement
         self._claimant = _Claimant(placement, subgraphs)
         self._callback = Callback(self._claimant.claim, self._claimant.claim_anyway)
         self._claimant.struct.prepare = self._callback.address
@@ -38,7 +38,7 @@ class Attachment:
 class _Claimant:
     def __init__(self, placement: Placement, subgraphs: Mapping[int, Subgraph]) -> None:
         self.placement, self._subgraphs = placement, subgraphs
-        self.struct = abi.Delegate(flags=abi.ALLOW_DYNAMIC_TENSORS)
+        self.struct = abi.TfLiteDelegate(flags=abi.ALLOW_DYNAMIC_TENSORS)
         self.registered: dict[int, list[Registered]] = {}
         self._deadline = ctypes.c_uint64()
 

@@ -65,7 +65,7 @@ class Gate:
         self._held: object = None
         self.shut()
 
-    def install(self, registration: abi.Registration) -> None:
+    def install(self, registration: abi.TfLiteRegistration) -> None:
         """Stand in front of the registration's `invoke`, where machine code can be had."""
         if code := _code():
             self.fields.python, registration.invoke = registration.invoke, code.address + INVOKE

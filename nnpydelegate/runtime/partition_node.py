@@ -30,7 +30,7 @@ class Registered:
         self.node = PartitionNode(subgraph, runner, self.gate)
         self._prepare = Callback(self.node.prepare, self.node.prepare_anyway)
         self._invoke = Callback(self.node.invoke, self.node.fail)
-        self.struct = abi.Registration(
+        self.struct = abi.TfLiteRegistration(
             prepare=self._prepare.address, invoke=self._invoke.address, custom_name=b"nnpydelegate", version=1
         )
         self.gate.install(self.struct)
@@ -41,7 +41,7 @@ class _Bound:
 
     def __init__(self, shapes: Shapes, state: State, ports: Ports, subgraph: Subgraph) -> None:
         self.shapes, self.state = shapes, state
-        self.array_field = ctypes.c_uint64.from_address(subgraph.address + abi.Context.tensors.offset)
+        self.array_field = ctypes.c_uint64.from_address(subgraph.address + abi.TfLiteContext.tensors.offset)
         self.array = self.array_field.value
         self.is_open = state.executable.is_open if isinstance(state, Ready) else ctypes.c_uint64(0)
         self.offsets = _buffer_offsets(ports.shapes)
@@ -156,8 +156,8 @@ def _explained(bound: _Bound, status: int) -> Exception:
 
 def _buffer_offsets(tensors: Iterable[Tensor]) -> list[int]:
     """Where the runtime's array of tensors holds the address and the size of each of these."""
-    starts = sorted(tensor.index * ctypes.sizeof(abi.Tensor) for tensor in tensors)
-    return [start + field.offset for start in starts for field in (abi.Tensor.data, abi.Tensor.bytes)]
+    starts = sorted(tensor.index * ctypes.sizeof(abi.TfLiteTensor) for tensor in tensors)
+    return [start + field.offset for start in starts for field in (abi.TfLiteTensor.data, abi.TfLiteTensor.bytes)]
 
 
 def _reader(array: int, offsets: list[int]) -> Callable[[], tuple[int, ...]]:
