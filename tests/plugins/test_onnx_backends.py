@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from nnpydelegate import nnapi
 from nnpydelegate.backend import Context, Unsupported
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.nnapi import UNKNOWN_RANK, Op, Operand, OperandType
-from support.extras import EXTRAS, extra_backend
+from support.extras import EXTRAS, compiled, extra_backend
 from support.runtime import allocated, run
 
 F32, I32 = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_INT32
@@ -96,7 +96,10 @@ def test_a_convolutional_network_changes_layout_only_at_its_edges():
     x = add(Op.PAD, add(Op.CONCATENATION, x, add(Op.LOGISTIC, x), *integers(3)), nnapi.constant(I32, [[0, 1]] * 4))
     x = add(Op.ADD, x, nnapi.constant(F32, np.ones(9, np.float32)), *integers(0))
     x = convolve(add(Op.RESIZE_BILINEAR, x, *integers(5, 5)))
-    graph = onnx.load_from_string(onnx_graph.translate(nnapi.Model(tuple(operations), (image,), (x,))).onnx)
+    model = nnapi.Model(tuple(operations), (image,), (x,))
+    graph = onnx.load_from_string(
+        onnx_graph.translate(model, onnx_graph.GraphWriter(), assume_moderate_inputs=True).onnx
+    )
     onnx.checker.check_model(graph, full_check=True)
     assert [node.op_type for node in graph.graph.node].count("Transpose") == 2
 
@@ -117,7 +120,7 @@ def sessions(monkeypatch):
 
     def open_session(graph, options, providers, enable_fallback):
         started = [name for name, _ in providers if not name.startswith("Tensorrt")]
-        opened.append(SimpleNamespace(options=options, providers=providers, get_providers=lambda: started))
+        opened.append(Mock(options=options, providers=providers, get_providers=lambda: started))
         assert not enable_fallback
         return opened[-1]
 
@@ -169,14 +172,14 @@ def test_openvino_holds_float32_and_its_threads_also_from_the_cache(monkeypatch)
     run, y = backend.compile(negation(), Context(cache)), np.zeros(3, np.float32)
     run([np.ones(3, np.float32)], [y])
     assert y.tolist() == [-1] * 3
-    assert run._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() == "f32"
-    assert run._compiled.get_property("INFERENCE_NUM_THREADS") == 1
+    assert compiled(run).get_property("INFERENCE_PRECISION_HINT").get_type_name() == "f32"
+    assert compiled(run).get_property("INFERENCE_NUM_THREADS") == 1
 
 
 def test_openvino_uses_bf16_only_when_asked_to():
     def precision(allow_fp16, **options):
         run = extra_backend("openvino", **options).compile(negation(), Context(allow_fp16=allow_fp16))
-        return run._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        return compiled(run).get_property("INFERENCE_PRECISION_HINT").get_type_name()
 
     assert precision(allow_fp16=True) != "bf16"
     assert precision(allow_fp16=False, bf16=True) == "f32"
@@ -226,13 +229,17 @@ assert "openvino_telemetry" not in sys.modules
 """
 
 
+def search_path(first):
+    return os.pathsep.join(filter(None, [str(first), os.environ.get("PYTHONPATH")]))
+
+
 def test_a_fresh_process_is_exact_without_vnni_and_leaves_no_trace(backend, tmp_path):
     home, packages = tmp_path / "home", tmp_path / "packages"
     home.mkdir()
     packages.mkdir()
     (packages / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     # oneDNN obeys this limit. ONNX Runtime has none, so there the CPU under the test decides.
-    environment = {"HOME": str(home), "PYTHONPATH": str(packages), "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    environment = {"HOME": str(home), "PYTHONPATH": search_path(packages), "ONEDNN_MAX_CPU_ISA": "AVX2"}
     environment["ORT_DISABLE_TELEMETRY"] = "1"
     command = [sys.executable, "-B", "-c", SATURATING_CONVOLUTION, backend.name]
     done = subprocess.run(command, env={"PATH": os.defpath, **environment}, cwd=home, capture_output=True, text=True)
@@ -244,4 +251,7 @@ def test_onnxruntime_is_told_to_send_nothing_before_it_is_imported(tmp_path):
     extra_backend("onnxruntime")
     (tmp_path / "onnxruntime.py").write_text("import os; print(os.getenv('ORT_DISABLE_TELEMETRY')); os._exit(0)")
     command = [sys.executable, "-u", "-c", "import nnpydelegate_backends.onnxruntime"]
-    assert subprocess.run(command, env={"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True).stdout == "1\n"
+    assert (
+        subprocess.run(command, env={"PYTHONPATH": search_path(tmp_path)}, capture_output=True, text=True).stdout
+        == "1\n"
+    )

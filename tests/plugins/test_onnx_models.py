@@ -8,7 +8,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.backend import Context
 from support.data import MODEL_NAMES, model_path
-from support.extras import EXTRAS, extra_backend
+from support.extras import EXTRAS, compiled, extra_backend
 from support.runtime import RUNTIME, Interpreter, assert_accurate
 
 
@@ -30,8 +30,8 @@ def test_most_nodes_are_claimed_and_every_model_is_accurate(extra):
     assert np.mean(list(shares.values())) >= 0.85, shares
 
 
-def layers(compiled):
-    kinds = (layer.get_rt_info()["layerType"].astype(str) for layer in compiled.get_runtime_model().get_ops())
+def layers(model):
+    kinds = (layer.get_rt_info()["layerType"].astype(str) for layer in model.get_runtime_model().get_ops())
     return collections.Counter(kind for kind in kinds if kind not in ("Const", "Reshape"))
 
 
@@ -46,4 +46,4 @@ def test_openvino_runs_no_more_layers_than_when_it_reads_the_file_itself(name, m
     )
     nd.wrap(Interpreter(str(model_path(name))), backends=[backend], strict=True).allocate_tensors()
     direct = openvino.Core().compile_model(model_path(name), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    assert not layers(models[-1]._compiled) - layers(direct)
+    assert not layers(compiled(models[-1])) - layers(direct)

@@ -8,7 +8,7 @@ import pytest
 from nnpydelegate.backend import Context
 from nnpydelegate.backend.direct import find_refusals
 from nnpydelegate.backend.registry import create_backend
-from nnpydelegate.nnapi import InvalidOperation, Model, Op, make_operation
+from nnpydelegate.nnapi import InvalidOperation, Model, Op, constant, make_operation
 from nnpydelegate.testing.cases.draw import (
     F32,
     I8,
@@ -174,6 +174,22 @@ def negative_values_padded_and_pooled(add, draw, x):
     return (add(Op.MAX_POOL_2D, padded, *int_scalars(2, 1, 1, 3, 3, 0)),)
 
 
+def averaged_and_divided(add, draw, x):
+    mean = add(Op.MEAN, add(Op.ABS, x), int_tensor([3]), int_scalar(1))
+    return (add(Op.DIV, mean, constant(F32, [41]), int_scalar(0)),)
+
+
+def divided_by_an_average(add, draw, x):
+    mean = add(Op.MEAN, add(Op.ABS, x), int_tensor([3]), int_scalar(1))
+    return (add(Op.MUL, x, add(Op.DIV, constant(F32, [1]), add(Op.SQRT, mean), int_scalar(0)), int_scalar(0)),)
+
+
+def convolved_and_divided(add, draw, x):
+    return (
+        add(Op.DIV, add(Op.NEG, convolved(add, draw, x)), convolved(add, draw, add(Op.ABS, x), size=6), int_scalar(0)),
+    )
+
+
 def transposed_and_resized(add, draw, x):
     return (add(Op.RESIZE_BILINEAR, add(Op.TRANSPOSE, x, int_tensor([0, 3, 1, 2])), *int_scalars(9, 11)),)
 
@@ -187,6 +203,9 @@ def transposed_and_resized(add, draw, x):
         strided_pointwise_after_pad,
         strided_pointwise_with_padding,
         negative_values_padded_and_pooled,
+        averaged_and_divided,
+        divided_by_an_average,
+        convolved_and_divided,
         transposed_and_resized,
     ],
 )

@@ -13,8 +13,24 @@ EXTRAS = ("onnxruntime", "openvino")
 
 def extra_backend(name, **options):
     """Skips the test when the extra is not installed, unless the environment says that it must be."""
-    if not all(map(importlib.util.find_spec, ("onnx", name))):
-        if os.environ.get(VARIABLE) == "1":
-            pytest.fail(f"{VARIABLE} is set, but the {name} extra is not installed")
-        pytest.skip(f"needs the {name} extra")
-    return create_backend(name, **options)
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime_ep_webgpu" if name == "gpu" else name))):
+        _missing(f"the {name} extra is not installed")
+    if name != "gpu":
+        return create_backend(name, **options)
+    from nnpydelegate_backends.gpu import GpuBackend
+
+    try:
+        return GpuBackend()
+    except ValueError as error:
+        _missing(str(error))
+
+
+def _missing(why):
+    if os.environ.get(VARIABLE) == "1":
+        pytest.fail(f"{VARIABLE} is set, but {why}")
+    pytest.skip(why)
+
+
+def compiled(run):
+    """OpenVINO's own object behind a run."""
+    return run.version(for_moderate=True).loaded.compiled

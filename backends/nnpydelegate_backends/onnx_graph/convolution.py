@@ -6,15 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from nnpydelegate.nnapi import Array, Op, Operand, OperandType, Operation
+from nnpydelegate.backend import require
+from nnpydelegate.nnapi import Array, Int4Blocks, Op, Operand, OperandType, Operation
 from nnpydelegate.nnapi.params import Padding
-from nnpydelegate_backends.onnx_graph.graph import Graph, Order, channels_first, natural
+from nnpydelegate_backends.onnx_graph.nodes import MICROSOFT
 from nnpydelegate_backends.onnx_graph.quantization import scales_of
-from nnpydelegate_backends.onnx_graph.table import is_real, require, translates
+from nnpydelegate_backends.onnx_graph.table import is_real, translates
+from nnpydelegate_backends.onnx_graph.writer import GraphWriter, Order, channels_first, natural
 
 OUTPUTS_FIRST = (0, 3, 1, 2)  # OHWI to OIHW
 LAST_AXIS_FIRST = (3, 0, 1, 2)  # a depthwise 1HWO to O1HW, and OHWI to IOHW
 BEYOND_ANY_SUM = 2.0**63
+INT4_BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 def onnx_pads(padding: Padding) -> list[int]:
@@ -22,7 +25,7 @@ def onnx_pads(padding: Padding) -> list[int]:
 
 
 @translates(Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D)
-def convolution(graph: Graph, op: Operation) -> None:
+def convolution(graph: GraphWriter, op: Operation) -> None:
     params, order = op.params, channels_first(op.params.nchw)
     convolve = partial(
         graph.add,
@@ -37,7 +40,7 @@ def convolution(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.TRANSPOSE_CONV_2D)
-def transpose_convolution(graph: Graph, op: Operation) -> None:
+def transpose_convolution(graph: GraphWriter, op: Operation) -> None:
     params = op.params
     extension = [max(0, -params.padding.bottom), max(0, -params.padding.right)]
     require(
@@ -56,8 +59,12 @@ def transpose_convolution(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.FULLY_CONNECTED)
-def fully_connected(graph: Graph, op: Operation) -> None:
+def fully_connected(graph: GraphWriter, op: Operation) -> None:
     shape = (op.outputs[0].shape[0], op.inputs[1].shape[1])
+    if (blocks := op.inputs[1].blocks) and graph.packs_int4 and blocks.size in INT4_BLOCK_SIZES:
+        product = _times_int4(graph, graph.add("Reshape", graph.read(op.inputs[0]), shape), blocks)
+        graph.write(op.outputs[0], graph.add("Add", product, graph.read(op.inputs[2])), None, op.params.activation)
+        return
 
     def multiply(x: str, weights: str, bias: str) -> str:
         rows = x if op.inputs[0].shape == shape else graph.add("Reshape", x, shape)
@@ -67,7 +74,7 @@ def fully_connected(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.BATCH_MATMUL)
-def batch_matmul(graph: Graph, op: Operation) -> None:
+def batch_matmul(graph: GraphWriter, op: Operation) -> None:
     require(is_real(op.inputs[0]) and is_real(op.outputs[0]), "integer matrices are not translated")
     factors = []
     for operand, adjoint in zip(op.inputs, (op.params.adjoint_a, op.params.adjoint_b)):
@@ -76,8 +83,16 @@ def batch_matmul(graph: Graph, op: Operation) -> None:
     graph.write(op.outputs[0], graph.add("MatMul", *factors))
 
 
+def _times_int4(graph: GraphWriter, rows: str, weights: Int4Blocks) -> str:
+    units, count = weights.scales.shape
+    unsigned = (weights.nibbles ^ np.uint8(0x88)).reshape(units, count, -1)  # each weight plus 8
+    attributes = {"K": count * weights.size, "N": units, "bits": 4, "block_size": weights.size}
+    scales = weights.scales.astype(np.float32).ravel()
+    return graph.add("MatMulNBits", rows, unsigned, scales, domain=MICROSOFT, **attributes)
+
+
 def _weigh(
-    graph: Graph, op: Operation, layer: Callable[[str, str, str], str], order: Order | None, weights_order: Order
+    graph: GraphWriter, op: Operation, layer: Callable[[str, str, str], str], order: Order | None, weights_order: Order
 ) -> None:
     """Translate an operation on an input, weights and a bias, whose result has its channels on axis 1."""
     (x, weights, bias), (output,) = op.inputs[:3], op.outputs
@@ -105,4 +120,4 @@ def _signed(weights: Operand, value: Array) -> Operand:
     if weights.dtype != np.uint8:
         return weights
     shifted, zero_point = (value.astype(np.int16) - 128).astype(np.int8), weights.zero_point - 128
-    return replace(weights, type=OperandType.TENSOR_QUANT8_ASYMM_SIGNED, zero_point=zero_point, value=shifted)
+    return replace(weights, type=OperandType.TENSOR_QUANT8_ASYMM_SIGNED, zero_point=zero_point, plain=shifted)

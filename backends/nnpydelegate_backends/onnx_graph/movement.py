@@ -1,17 +1,19 @@
 """Operations that move values and compute nothing."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operand, Operation, Shape
 from nnpydelegate.nnapi.params import Pair
-from nnpydelegate_backends.onnx_graph.graph import Graph, Order, arranged, channels_first, natural
-from nnpydelegate_backends.onnx_graph.table import is_real, require, translates
+from nnpydelegate_backends.onnx_graph.table import is_real, translates
+from nnpydelegate_backends.onnx_graph.writer import GraphWriter, Order, arranged, channels_first, natural
 
 
 @translates(Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS)
-def reshape(graph: Graph, op: Operation) -> None:
+def reshape(graph: GraphWriter, op: Operation) -> None:
     x, (output,) = op.inputs[0], op.outputs
     old, new = ([axis for axis, extent in enumerate(operand.shape) if extent > 1] for operand in (x, output))
     source, order = natural(x), natural(output)
@@ -24,14 +26,14 @@ def reshape(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.TRANSPOSE)
-def transpose(graph: Graph, op: Operation) -> None:
+def transpose(graph: GraphWriter, op: Operation) -> None:
     """Only renames the axes. The next reader moves the data, if it still needs moving."""
     order = graph.order_of(op.inputs[0])
     graph.write(op.outputs[0], graph.read(op.inputs[0], order), tuple(map(op.params.permutation.index, order)))
 
 
 @translates(Op.CONCATENATION)
-def concatenation(graph: Graph, op: Operation) -> None:
+def concatenation(graph: GraphWriter, op: Operation) -> None:
     parts = op.inputs[:-1]
     require(all(0 not in part.shape for part in parts), "empty tensors are not translated")
     order = graph.order_of(*parts)
@@ -40,13 +42,13 @@ def concatenation(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.PACK)
-def pack(graph: Graph, op: Operation) -> None:
+def pack(graph: GraphWriter, op: Operation) -> None:
     parts = [graph.add("Unsqueeze", graph.read(part), [op.params.axis]) for part in op.inputs[1:]]
     graph.write(op.outputs[0], graph.add("Concat", *parts, axis=op.params.axis))
 
 
 @translates(Op.SPLIT)
-def split(graph: Graph, op: Operation) -> None:
+def split(graph: GraphWriter, op: Operation) -> None:
     order, axis = graph.order_of(op.inputs[0]), op.params.axis
     sizes = [output.shape[axis] for output in op.outputs]
     parts = graph.add_many("Split", len(sizes), graph.read(op.inputs[0], order), sizes, axis=order.index(axis))
@@ -55,16 +57,15 @@ def split(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.SLICE, Op.STRIDED_SLICE)
-def strided_slice(graph: Graph, op: Operation) -> None:
+def strided_slice(graph: GraphWriter, op: Operation) -> None:
     x, (output,), params = op.inputs[0], op.outputs, op.params
     require(x.shape, "rank 0 cannot be sliced")
     keeps_axes = output.shape == params.sizes
     order = graph.order_of(x) if keeps_axes else natural(x)
-    ends = [start + size * step for start, size, step in zip(params.starts, params.sizes, params.steps)]
-    # ONNX counts a negative end from the back, so the place before index 0 has to be named from there.
-    stops = tuple(end if end >= 0 else -extent - 1 for end, extent in zip(ends, x.shape))
-    starts, stops, steps = (arranged(values, order) for values in (params.starts, stops, params.steps))
-    result = graph.add("Slice", graph.read(x, order), starts, stops, natural(x), steps)
+    taken = [
+        range(start, start + size * step, step) for start, size, step in zip(params.starts, params.sizes, params.steps)
+    ]
+    result = _slice(graph, graph.read(x, order), [taken[axis] for axis in order], arranged(x.shape, order))
     if keeps_axes:
         graph.write(output, result, order)
     else:
@@ -72,15 +73,17 @@ def strided_slice(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.REVERSE)
-def reverse(graph: Graph, op: Operation) -> None:
+def reverse(graph: GraphWriter, op: Operation) -> None:
     x, axis = op.inputs[0], op.params.axis
     order = graph.order_of(x)
-    result = graph.add("Slice", graph.read(x, order), [-1], [-x.shape[axis] - 1], [order.index(axis)], [-1])
+    result = graph.add(
+        "Gather", graph.read(x, order), np.arange(x.shape[axis], dtype=np.int32)[::-1], axis=order.index(axis)
+    )
     graph.write(op.outputs[0], result, order)
 
 
 @translates(Op.PAD, Op.PAD_V2)
-def pad(graph: Graph, op: Operation) -> None:
+def pad(graph: GraphWriter, op: Operation) -> None:
     x = op.inputs[0]
     require(x.shape, "rank 0 cannot be padded")
     order, value = graph.order_of(x), op.params.value
@@ -90,19 +93,20 @@ def pad(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.MIRROR_PAD)
-def mirror_pad(graph: Graph, op: Operation) -> None:
+def mirror_pad(graph: GraphWriter, op: Operation) -> None:
     x = op.inputs[0]
     order = graph.order_of(x)
     result = graph.read(x, order)
+    mode: Any = "symmetric" if op.params.symmetric else "reflect"
     for axis, padding in enumerate(op.params.paddings):
         if any(padding):
-            indexes = np.pad(np.arange(x.shape[axis]), padding, "symmetric" if op.params.symmetric else "reflect")
+            indexes = np.pad(np.arange(x.shape[axis], dtype=np.int32), padding, mode)
             result = graph.add("Gather", result, indexes, axis=order.index(axis))
     graph.write(op.outputs[0], result, order)
 
 
 @translates(Op.TILE)
-def tile(graph: Graph, op: Operation) -> None:
+def tile(graph: GraphWriter, op: Operation) -> None:
     require(op.inputs[0].shape, "rank 0 cannot be tiled")
     order = graph.order_of(op.inputs[0])
     result = graph.add("Tile", graph.read(op.inputs[0], order), arranged(op.params.multiples, order))
@@ -110,21 +114,24 @@ def tile(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.BROADCAST_TO, Op.FILL)
-def broadcast(graph: Graph, op: Operation) -> None:
+def broadcast(graph: GraphWriter, op: Operation) -> None:
     value = graph.read(op.inputs[1 if op.type is Op.FILL else 0])
     graph.write(op.outputs[0], graph.add("Expand", value, op.outputs[0].shape))
 
 
 @translates(Op.DEPTH_TO_SPACE, Op.SPACE_TO_DEPTH)
-def move_blocks(graph: Graph, op: Operation) -> None:
-    require(is_real(op.inputs[0]), "only float and quantized blocks are moved")
-    order = channels_first(op.params.nchw)
-    name = "DepthToSpace" if op.type is Op.DEPTH_TO_SPACE else "SpaceToDepth"
-    graph.write(op.outputs[0], graph.add(name, graph.read(op.inputs[0], order), blocksize=op.params.block[0]), order)
+def move_blocks(graph: GraphWriter, op: Operation) -> None:
+    x, (output,), order, size = op.inputs[0], op.outputs, channels_first(op.params.nchw), op.params.block[0]
+    old, new = arranged(x.shape, order), arranged(output.shape, order)
+    if op.type is Op.DEPTH_TO_SPACE:
+        blocks, permutation = (old[0], size, size, new[1], *old[2:]), (0, 3, 4, 1, 5, 2)
+    else:
+        blocks, permutation = (*old[:2], new[2], size, new[3], size), (0, 3, 5, 1, 2, 4)
+    graph.write(output, _shuffle(graph, graph.read(x, order), blocks, permutation, new), order)
 
 
 @translates(Op.SPACE_TO_BATCH_ND)
-def space_to_batch(graph: Graph, op: Operation) -> None:
+def space_to_batch(graph: GraphWriter, op: Operation) -> None:
     x, (output,), params = op.inputs[0], op.outputs, op.params
     order, (block_height, block_width) = channels_first(params.nchw), params.block
     paddings = [(0, 0)] * 4
@@ -136,7 +143,7 @@ def space_to_batch(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.BATCH_TO_SPACE_ND)
-def batch_to_space(graph: Graph, op: Operation) -> None:
+def batch_to_space(graph: GraphWriter, op: Operation) -> None:
     x, (output,), order = op.inputs[0], op.outputs, channels_first(op.params.nchw)
     blocks = (*op.params.block, output.shape[0], *arranged(x.shape, order)[1:])
     result = _shuffle(graph, graph.read(x, order), blocks, (2, 3, 4, 0, 5, 1), arranged(output.shape, order))
@@ -144,7 +151,7 @@ def batch_to_space(graph: Graph, op: Operation) -> None:
 
 
 @translates(Op.CHANNEL_SHUFFLE)
-def channel_shuffle(graph: Graph, op: Operation) -> None:
+def channel_shuffle(graph: GraphWriter, op: Operation) -> None:
     x, groups = op.inputs[0], op.params.groups
     order = graph.order_of(x)
     shape, axis = arranged(x.shape, order), order.index(op.params.axis)
@@ -152,11 +159,22 @@ def channel_shuffle(graph: Graph, op: Operation) -> None:
     graph.write(op.outputs[0], _shuffle(graph, graph.read(x, order), grouped, (0, 2, 1, 3), shape), order)
 
 
-def _pad(graph: Graph, x: Operand, order: Order, paddings: tuple[Pair, ...], value: float) -> str:
+def _slice(graph: GraphWriter, name: str, taken: list[range], shape: Shape) -> str:
+    """Axes that run backwards are gathered, since WebGPU's Slice gets them wrong."""
+    forward = [indexes if indexes.step > 0 else range(extent) for indexes, extent in zip(taken, shape)]
+    starts, stops, steps = zip(*((indexes.start, indexes[-1] + 1, indexes.step) for indexes in forward))
+    name = graph.add("Slice", name, starts, stops, tuple(range(len(shape))), steps)
+    for axis, indexes in enumerate(taken):
+        if indexes.step < 0:
+            name = graph.add("Gather", name, np.array(indexes, np.int32), axis=axis)
+    return name
+
+
+def _pad(graph: GraphWriter, x: Operand, order: Order, paddings: tuple[Pair, ...], value: float) -> str:
     require(x.dtype != np.bool_, "booleans are not padded")
     pads = [paddings[axis][side] for side in (0, 1) for axis in order]
     return graph.add("Pad", graph.read(x, order), pads, np.array(value, np.float32 if is_real(x) else x.dtype))
 
 
-def _shuffle(graph: Graph, name: str, split: Shape, permutation: Order, merged: Shape) -> str:
+def _shuffle(graph: GraphWriter, name: str, split: Shape, permutation: Order, merged: Shape) -> str:
     return graph.add("Reshape", graph.add("Transpose", graph.add("Reshape", name, split), perm=permutation), merged)

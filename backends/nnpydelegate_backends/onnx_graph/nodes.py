@@ -1,7 +1,6 @@
 """Collects ONNX nodes and constants, and serializes them."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from nnpydelegate.nnapi import Array, Shape
 
 # Old enough for every execution provider, new enough for every operator used here.
 OPSET, IR_VERSION = 17, 8
+MICROSOFT = "com.microsoft"  # the domain of MatMulNBits
 
 Input = str | Array | float | tuple[int, ...] | list[int]
-Signature = Mapping[str, tuple[np.dtype[Any], Shape]]
+Signature = dict[str, tuple[np.dtype[Any], Shape]]
 
 
 def element_type(dtype: DTypeLike) -> int:
@@ -24,11 +24,17 @@ def element_type(dtype: DTypeLike) -> int:
 class Nodes:
     def __init__(self) -> None:
         self._nodes: list[Any] = []
-        self._constants: dict[str, Array] = {}
+        self.constants: dict[str, Array] = {}
+        self.inputs: Signature = {}
         self._counter = itertools.count()
 
     def new_name(self, prefix: str) -> str:
         return f"{prefix}_{next(self._counter)}"
+
+    def new_input(self, dtype: DTypeLike, shape: Shape) -> str:
+        name = self.new_name("input")
+        self.inputs[name] = np.dtype(dtype), shape
+        return name
 
     def name_of(self, value: Input) -> str:
         """Names stay; arrays become constants, as do floats (float32) and sequences of integers (int64)."""
@@ -36,9 +42,9 @@ class Nodes:
             return value
         name = self.new_name("constant")
         if isinstance(value, tuple | list):
-            self._constants[name] = np.array(value, np.int64)
+            self.constants[name] = np.array(value, np.int64)
         else:
-            self._constants[name] = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
+            self.constants[name] = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
         return name
 
     def add(self, op_type: str, *inputs: Input, **attributes: Any) -> str:
@@ -54,14 +60,21 @@ class Nodes:
     def cast(self, value: Input, dtype: DTypeLike) -> str:
         return self.add("Cast", value, to=element_type(dtype))
 
-    def serialize(self, inputs: Signature, outputs: Signature) -> bytes:
+    def round_and_clip(self, value: str, low: float, high: float) -> str:
+        """The limits are those of a quantized type."""
+        return self.add("Clip", self.add("Round", value), low, high)
+
+    def serialize(self, outputs: Signature) -> bytes:
         def declare(signature: Signature) -> list[Any]:
             return [
                 helper.make_tensor_value_info(name, element_type(dtype), shape)
                 for name, (dtype, shape) in signature.items()
             ]
 
-        constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items()]
-        graph = helper.make_graph(self._nodes, "partition", declare(inputs), declare(outputs), constants)
-        model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+        constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
+        graph = helper.make_graph(self._nodes, "partition", declare(self.inputs), declare(outputs), constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        if any(node.domain for node in self._nodes):
+            opsets.append(helper.make_opsetid(MICROSOFT, 1))
+        model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)
         return bytes(model.SerializeToString())

@@ -5,6 +5,7 @@ between those two and run it in integers. Everything else is spelled out in floa
 """
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnpydelegate.nnapi import Array, Operand
 from nnpydelegate_backends.onnx_graph.nodes import Nodes
@@ -40,11 +41,11 @@ class Quantizer:
             return nodes.name_of(np.asarray((stored.astype(np.float32) - operand.zero_point) * scales, np.float32))
         return nodes.add("Mul", nodes.add("Sub", nodes.cast(stored, np.float32), float(operand.zero_point)), scales)
 
-    def quantize(self, real: str, operand: Operand) -> str:
+    def quantize(self, real: str, operand: Operand, dtype: DTypeLike) -> str:
         nodes = self._nodes
         if self.is_native(operand):
             return nodes.add("QuantizeLinear", real, operand.scale, np.array(operand.zero_point, operand.dtype))
-        return nodes.cast(nodes.add("Add", self.steps(real, operand), float(operand.zero_point)), operand.dtype)
+        return nodes.cast(nodes.add("Add", self.steps(real, operand), float(operand.zero_point)), dtype)
 
     def round(self, real: str, operand: Operand) -> str:
         """The nearest real values that the operand can hold."""
@@ -70,7 +71,7 @@ class Quantizer:
     def _whole_steps(self, steps: str, operand: Operand) -> str:
         limits = np.iinfo(operand.dtype)
         low, high = float(limits.min - operand.zero_point), float(limits.max - operand.zero_point)
-        return self._nodes.add("Clip", self._nodes.add("Round", steps), low, high)
+        return self._nodes.round_and_clip(steps, low, high)
 
     def _from_whole_steps(self, steps: str, operand: Operand) -> str:
         real = self._nodes.add("Mul", steps, operand.scale)

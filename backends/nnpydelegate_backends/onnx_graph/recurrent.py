@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
 from nnpydelegate.nnapi.params import CellActivation
-from nnpydelegate_backends.onnx_graph.graph import Graph
-from nnpydelegate_backends.onnx_graph.table import require, translates
+from nnpydelegate_backends.onnx_graph.table import translates
+from nnpydelegate_backends.onnx_graph.writer import GraphWriter
 
 MAX_STEPS = 128  # compile time grows with each
 
 
 @translates(Op.UNIDIRECTIONAL_SEQUENCE_LSTM)
-def sequence_lstm(graph: Graph, op: Operation) -> None:
+def sequence_lstm(graph: GraphWriter, op: Operation) -> None:
     params, x = op.params, op.inputs[0]
     (cell,), order = params.cells, (0, 1, 2) if params.time_major else (1, 0, 2)
     steps, units = x.shape[order[0]], op.inputs[cell.cell_state].shape[1]
@@ -24,7 +25,7 @@ def sequence_lstm(graph: Graph, op: Operation) -> None:
         return graph.add("Concat", *(graph.read(op.inputs[position], (1, 0)) for position in positions), axis=1)
 
     def clip(value: str, limit: float) -> str:
-        return graph.add("Clip", value, -limit, limit) if limit else value
+        return graph.apply("Clip", value, -limit, limit) if limit else value
 
     biases = graph.add("Concat", *(graph.read(op.inputs[position]) for position in cell.biases), axis=0)
     from_inputs = graph.add("Add", graph.add("MatMul", graph.read(x, order), transposed(*cell.input_weights)), biases)
@@ -33,7 +34,7 @@ def sequence_lstm(graph: Graph, op: Operation) -> None:
     hidden, state = graph.read(op.inputs[cell.hidden_state]), graph.read(op.inputs[cell.cell_state])
     sequence = []
     for step in range(steps):
-        from_input = graph.add("Gather", from_inputs, np.array(step, np.int64), axis=0)
+        from_input = graph.add("Gather", from_inputs, np.array(step, np.int32), axis=0)
         gates = graph.add("Add", from_input, graph.add("MatMul", hidden, recurrent_weights))
         admit, keep, candidate, show = graph.add_many("Split", 4, gates, [units] * 4, axis=1)
         admitted = graph.add("Mul", graph.add("Sigmoid", admit), graph.add("Tanh", candidate))

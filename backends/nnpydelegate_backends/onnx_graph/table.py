@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from nnpydelegate.backend import Unsupported
 from nnpydelegate.nnapi import Extension, Op, Operand, Operation
-from nnpydelegate_backends.onnx_graph.graph import Graph
+from nnpydelegate_backends.onnx_graph.writer import GraphWriter
 
-Translator = Callable[[Graph, Operation], None]
+Translator = Callable[[GraphWriter, Operation], None]
 
 TRANSLATORS: dict[Op | Extension, Translator] = {}
 
@@ -17,11 +16,6 @@ def translates(*types: Op) -> Callable[[Translator], Translator]:
         return translator
 
     return enter
-
-
-def require(condition: object, why: str) -> None:
-    if not condition:
-        raise Unsupported(why)
 
 
 def is_real(operand: Operand) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import onnxruntime
 
+from nnpydelegate_backends.ort_session import CPU
+
 SUFFIX = "ExecutionProvider"
-CPU = "CPUExecutionProvider"
 DIRECTML = "DmlExecutionProvider"
+WITH_INT4 = (CPU, "CUDAExecutionProvider")
 
 Provider = tuple[str, dict[str, str]]
 Providers = str | Sequence[str | tuple[str, Mapping[str, object]]]

@@ -1,5 +1,6 @@
 """The backend, and its compiled models."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -11,14 +12,17 @@ import openvino
 
 from nnpydelegate.backend import Backend, Cache, Context, Run
 from nnpydelegate.nnapi import Array, Model, Operation
-from nnpydelegate_backends import onnx_graph
+from nnpydelegate_backends.onnx_graph import OnnxRun, trial_graph
+from nnpydelegate_backends.onnx_graph.process import native_code, owning_threads
 from nnpydelegate_backends.openvino import limits
 from nnpydelegate_backends.openvino.strides import without_padded_strides
+from nnpydelegate_backends.openvino.writer import OpenVinoWriter
 
 
 @functools.cache
 def _core() -> Any:
-    return openvino.Core()
+    with native_code:
+        return owning_threads(openvino.Core())
 
 
 class OpenVinoBackend(Backend):
@@ -36,10 +40,11 @@ class OpenVinoBackend(Backend):
             raise ValueError(f"OpenVINO finds no device {device!r} here, only {', '.join(self.devices())}")
 
     def devices(self) -> Sequence[str]:
-        return list(_core().available_devices)
+        with native_code:
+            return list(_core().available_devices)
 
     def check(self, op: Operation) -> None:
-        onnx_graph.check(op)
+        trial_graph(op, OpenVinoWriter())
         limits.check(op)
 
     def compile(self, model: Model, context: Context) -> Run:
@@ -52,21 +57,20 @@ class OpenVinoBackend(Backend):
         reduced = reduced and (self._bf16 or not _prefers_bf16(self._device))
         gains = limits.gains_from_integer_kernels(model, self._device)
         integer_ops = limits.INTEGER_OPS if gains and _has_exact_integer_kernels(self._device) else ()
-        # OpenVINO turns NHWC into NCHW by aliasing. The alias goes astray if the tensor lies inside a
-        # concatenation or an output, so it is given a copy that has no other use.
-        translation = onnx_graph.translate(without_padded_strides(model), integer_ops, copy_into_nchw=True)
+        writer = functools.partial(OpenVinoWriter, integer_ops, packs_int4=self._device == "CPU")
         settings = _settings(self._device, context.num_threads, reduced)
-        return Request(translation, _compile_cached(translation.onnx, self._device, settings, context.cache))
+        load = functools.partial(_compile_cached, self._device, settings, context.cache)
+        return OnnxRun(without_padded_strides(model), writer, load)
 
 
-class Request(onnx_graph.Program):
-    def __init__(self, translation: onnx_graph.Translation, compiled: Any) -> None:
-        super().__init__(translation)
-        self._compiled = compiled
+class OpenVinoGraph:
+    def __init__(self, compiled: Any, device: str) -> None:
+        self.compiled = owning_threads(compiled)
+        self.survives_fork = device == "CPU"  # there, the calling thread does whatever work no other takes
 
-    def bind_by_name(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Callable[[], object]:
-        request = self._compiled.create_infer_request()
-        used = {name for port in self._compiled.inputs for name in port.get_names()}
+    def bind(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Callable[[], object]:
+        request = self.compiled.create_infer_request()
+        used = {name for port in self.compiled.inputs for name in port.get_names()}
         for name in inputs.keys() & used:
             request.set_tensor(name, _share(inputs[name]))
         for position, array in enumerate(outputs.values()):
@@ -89,8 +93,13 @@ def _kind(device: str) -> str:
     return device.partition(".")[0]
 
 
+def _property(device: str, name: str) -> Any:
+    with native_code:
+        return _core().get_property(device, name)
+
+
 def _prefers_bf16(device: str) -> bool:
-    return device == "CPU" and bool(_core().get_property(device, "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
+    return device == "CPU" and bool(_property(device, "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
 
 
 def _settings(device: str, num_threads: int, reduced_precision: bool) -> dict[str, object]:
@@ -103,30 +112,32 @@ def _settings(device: str, num_threads: int, reduced_precision: bool) -> dict[st
     return settings
 
 
-def _compile(graph: bytes, device: str, settings: dict[str, object]) -> Any:
-    return _core().compile_model(_core().read_model(graph), device, settings)
+def _compile(device: str, settings: dict[str, object], graph: bytes) -> OpenVinoGraph:
+    with native_code:
+        model = _core().read_model(graph)
+        limits.keep_divisions(model)
+        return OpenVinoGraph(_core().compile_model(model, device, settings), device)
 
 
-def _compile_cached(graph: bytes, device: str, settings: dict[str, object], cache: Cache) -> Any:
-    identity = (openvino.get_version(), _core().get_property(device, "FULL_DEVICE_NAME"), settings)
+def _compile_cached(device: str, settings: dict[str, object], cache: Cache, graph: bytes) -> OpenVinoGraph:
+    identity = (openvino.get_version(), _property(device, "FULL_DEVICE_NAME"), settings)
     digest = hashlib.sha256(repr(identity).encode())
     digest.update(graph)
     key = digest.hexdigest()
     if blob := cache.get(key):
-        try:
-            return _core().import_model(blob, device, settings)
-        except RuntimeError:
-            pass  # a driver update can outdate an entry
-    compiled = _compile(graph, device, settings)
-    cache.put(key, compiled.export_model().getvalue())
-    return compiled
+        with native_code, contextlib.suppress(RuntimeError):  # a driver update can outdate an entry
+            return OpenVinoGraph(_core().import_model(blob, device, settings), device)
+    loaded = _compile(device, settings, graph)
+    with native_code:
+        blob = loaded.compiled.export_model().getvalue()
+    cache.put(key, blob)
+    return loaded
 
 
 @functools.cache
 def _has_exact_integer_kernels(device: str) -> bool:
     """OpenVINO cannot be told to avoid the saturating kernels of x86 without VNNI, nor asked whether it uses them."""
     model, image, expected = limits.saturation_trial()
-    translation = onnx_graph.translate(model)
     actual = expected * 0
-    Request(translation, _compile(translation.onnx, device, _settings(device, 1, False)))([image], [actual])
+    OnnxRun(model, OpenVinoWriter, functools.partial(_compile, device, _settings(device, 1, False)))([image], [actual])
     return bool((actual == expected).all())

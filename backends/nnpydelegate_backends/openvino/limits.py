@@ -1,26 +1,41 @@
 """Where OpenVINO computes something else than ONNX defines."""
 
+from typing import Any
+
 import numpy as np
 
-from nnpydelegate.backend import Unsupported
+from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Model, Op, Operand, OperandType, Operation
 from nnpydelegate.nnapi.params import Conv, Padding
+from nnpydelegate_backends.onnx_graph.narrow import check_for_32_bits
 
 LAYERS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D, Op.FULLY_CONNECTED)
 # OpenVINO's rewriting of quantized graphs is trusted with these alone. On some concatenations it crashes.
 INTEGER_OPS = (*LAYERS, Op.ADD)
 COMPUTED_IN_FLOAT = (Op.DIV, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.REDUCE_MAX, Op.REDUCE_MIN)
+TRUE_DIVISION = "nonconvertable_divide_0"  # OpenVINO's own mark, and its spelling
 
 
 def check(op: Operation) -> None:
-    data = op.outputs[0] if op.type in (Op.EMBEDDING_LOOKUP, Op.ONE_HOT) else op.inputs[0]
-    types = {data.dtype.name, op.outputs[0].dtype.name}
-    # Indexes are safe: those that a gather reads, that a search gives, and that are cast to or from int32.
-    is_index = op.type in (Op.ARGMAX, Op.ARGMIN) or (op.type is Op.CAST and types == {"int32", "int64"})
-    if "int64" in types and not is_index:
-        raise Unsupported("OpenVINO computes int64 in 32 bits")
-    if "int32" in types and op.type in COMPUTED_IN_FLOAT:
-        raise Unsupported(f"OpenVINO computes int32 {op.type.name} in float32")
+    check_for_32_bits(op, "OpenVINO")
+    if op.outputs[0].dtype == np.int32:
+        require(op.type not in COMPUTED_IN_FLOAT, f"OpenVINO computes int32 {op.type.name} in float32")
+        is_exact = op.type is not Op.PAD_V2 or float(np.float32(op.params.value)) == op.params.value
+        require(is_exact, "OpenVINO rounds the value of a padding to float32")
+
+
+def keep_divisions(graph: Any) -> None:
+    """Stop OpenVINO from multiplying by a reciprocal, which makes 41 / 41 less than 1.
+
+    A division with a constant on either side is left to it, since it would fuse that into its neighbour wrongly.
+    """
+    variable: set[str] = set()
+    for node in graph.get_ordered_ops():
+        varies = [source.get_node().get_name() in variable for source in node.input_values()]
+        if any(varies) or node.get_type_name() == "Parameter":
+            variable.add(node.get_name())
+        if all(varies) and node.get_type_name() == "Divide":
+            node.get_rt_info()[TRUE_DIVISION] = True
 
 
 def gains_from_integer_kernels(model: Model, device: str) -> bool:

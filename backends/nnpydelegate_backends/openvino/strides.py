@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nnpydelegate.nnapi import Model, Op, Operation
+from nnpydelegate.nnapi import Model, Op, Operand, Operation
 from nnpydelegate.nnapi.params import Pad, Padding, Slice
 
 
@@ -30,7 +30,8 @@ def _with_stride_taken_out(op: Operation) -> Iterator[Operation]:
     spatial = slice(2, 4) if params.nchw else slice(1, 3)
     paddings, steps = [(0, 0)] * 4, [1] * 4
     paddings[spatial], steps[spatial] = (params.padding[:2], params.padding[2:]), params.strides
-    padded = replace(x, value=None, shape=tuple(extent + sum(pair) for extent, pair in zip(x.shape, paddings)))
+    shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, paddings))
+    padded = Operand(x.type, shape, x.scale, x.zero_point)
     picked = replace(padded, shape=tuple(-(-extent // step) for extent, step in zip(padded.shape, steps)))
     yield Operation(Op.PAD, (x,), (padded,), Pad(tuple(paddings), x.zero_point))
     yield Operation(Op.STRIDED_SLICE, (padded,), (picked,), Slice((0,) * 4, tuple(steps), picked.shape))

@@ -1,0 +1,21 @@
+"""What a runtime can take if it has no int64, and keeps only the low 32 bits of one."""
+
+import numpy as np
+
+from nnpydelegate.backend import require
+from nnpydelegate.nnapi import Op, Operation
+
+# A gather's indexes are checked before they are narrowed, and ONE_HOT drops the high bits in TFLite too.
+INDEX_POSITIONS = {Op.GATHER: 2, Op.GATHER_ND: 1, Op.EMBEDDING_LOOKUP: 0, Op.ONE_HOT: 0}
+
+
+def check_for_32_bits(op: Operation, runtime: str) -> None:
+    """Indexes are safe: those that a gather reads, that a search gives, and that are cast to or from int32."""
+    skipped = {*op.settings, *(position for kind, position in INDEX_POSITIONS.items() if kind is op.type)}
+    types = {operand.dtype for position, operand in enumerate(op.inputs) if position not in skipped}
+    if op.inputs[0].type.is_quantized:
+        types.discard(np.dtype(np.int64))  # a bias, which becomes a float
+    if op.type not in (Op.ARGMAX, Op.ARGMIN):
+        types.add(op.outputs[0].dtype)
+    is_index_cast = op.type is Op.CAST and {dtype.name for dtype in types} == {"int32", "int64"}
+    require(np.dtype(np.int64) not in types or is_index_cast, f"{runtime} computes int64 in 32 bits")
