@@ -1,0 +1,55 @@
+"""The backend."""
+
+import functools
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+import onnxruntime
+
+from nnpydelegate.backend import Backend, Context, Run, require
+from nnpydelegate.nnapi import Model, Op, Operand, Operation
+from nnpydelegate_backends.gpu.device import Gpu, the_gpu
+from nnpydelegate_backends.gpu.writer import WebGpuWriter
+from nnpydelegate_backends.onnx_graph import OnnxRun, trial_graph
+from nnpydelegate_backends.onnx_graph.narrow import check_for_32_bits
+
+
+class GpuBackend(Backend):
+    """Raises `ValueError` if the machine has no GPU that WebGPU can use."""
+
+    name = "gpu"
+    version = f"{version('onnxruntime-ep-webgpu')}+{onnxruntime.__version__}"
+
+    def __init__(self) -> None:
+        self._gpu = the_gpu()
+
+    def devices(self) -> Sequence[str]:
+        return self._gpu.names
+
+    def check(self, op: Operation) -> None:
+        check_for_32_bits(op, "WebGPU")
+        is_float = op.outputs[0].dtype.kind == "f"
+        require(not (op.type is Op.FLOOR_DIV and is_float), "a GPU's quotient may fall just below a whole number")
+        require(not (op.type is Op.CAST and op.outputs[0].dtype == np.float16), "not every GPU has float16")
+        require(op.type is not Op.POW or _is_natural(op.inputs[1]), "WebGPU's powers are right only for 1, 2, 3...")
+        graph = trial_graph(op, WebGpuWriter()).onnx
+        require(_runs_whole(self._gpu, graph), f"WebGPU has no kernel for this {op.type.name}")
+
+    def compile(self, model: Model, context: Context) -> Run:
+        return OnnxRun(model, WebGpuWriter, self._gpu.open_session)
+
+
+def _is_natural(exponent: Operand) -> bool:
+    value = exponent.plain
+    return value is not None and bool((np.isfinite(value) & (value >= 1) & (value == np.floor(value))).all())
+
+
+@functools.lru_cache(maxsize=256)
+def _runs_whole(gpu: Gpu, graph: bytes) -> bool:
+    """Opening a session finds each node's kernel, but compiles no shader yet."""
+    try:
+        gpu.open_session(graph)
+    except onnxruntime.capi.onnxruntime_pybind11_state.Fail:
+        return False
+    return True
