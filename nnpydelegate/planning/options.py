@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
@@ -16,15 +17,18 @@ from typing import Any
 
 from nnpydelegate.backend import Backend, Context
 from nnpydelegate.backend.registry import create_backend, list_backends
-from nnpydelegate.base.errors import UsageError
+from nnpydelegate.base.errors import DelegateError, UsageError
 from nnpydelegate.nnapi.levels import EXTENDED, LEVELS, level_name, not_a_level
-from nnpydelegate.store import Store
+from nnpydelegate.store import CompiledFile, Precompiling, Store, UnusableFile, identify_model
 from nnpydelegate.tflite.graph import Graph, Node
 from nnpydelegate.tflite.options import OP_NAMES
 
 DEFAULT_BACKEND = "jit"
 FASTEST, _NEVER_FASTEST = "fastest", "reference"
 MOST_THREADS = 1024
+_DERIVED = ("automatic", "fastest", "automatic_if_unprepared", "store")
+# The options that decide what is compiled, which a compiled file therefore keeps.
+_SAVED = ("feature_level", "max_partitions", "min_partition_nodes", "allow_fp16")
 
 _log = logging.getLogger("nnpydelegate")
 
@@ -45,14 +49,17 @@ class Options:
     strict: bool = False
     require_full: bool = False
     background: bool = False
+    compiled: Path | None = None
     automatic: bool = False  # no backend was named, so the default one must earn its place
     fastest: bool = False  # `backends` holds all that are usable here, and the automatic choice is among them
+    # With a compiled file nothing is timed. This says that shapes which it lacks still get the automatic choice.
+    automatic_if_unprepared: bool = False
     store: Store = field(default_factory=lambda: Store(None), compare=False, repr=False)
 
     @classmethod
     def create(cls, **given: Any) -> Options:
         """Validate what a user passed. `None` stands for any option's default."""
-        known = [option.name for option in fields(cls) if option.name not in ("automatic", "fastest", "store")]
+        known = [option.name for option in fields(cls) if option.name not in _DERIVED]
         for name in given:
             if name not in known:
                 raise UsageError(f"unknown option {name!r}{_suggest(name, known)}; the options are {', '.join(known)}")
@@ -80,6 +87,7 @@ class Options:
             strict=_flag(given, "strict"),
             require_full=_flag(given, "require_full"),
             background=_flag(given, "background"),
+            compiled=_path(given, "compiled"),
             automatic=automatic,
             fastest=fastest,
             store=Store(cache_dir),
@@ -113,8 +121,56 @@ class Options:
         )
 
     def for_model(self, graphs: Sequence[Graph]) -> Options:
-        """The options that hold for these graphs."""
+        """The options that hold for one wrap of these graphs: those of the compiled file, if it is fit to run."""
+        if self.compiled:
+            try:
+                return self._with_file(CompiledFile.read(self.compiled), graphs)
+            except UnusableFile as cause:
+                problem = f"the compiled file {str(self.compiled)!r} cannot be used: {cause}"
+                if self.strict:
+                    raise DelegateError(problem) from None
+                warnings.warn(f"{problem}. Going on without it", RuntimeWarning, stacklevel=2)
         return replace(self, store=Store(self.cache_dir))
+
+    def saved(self) -> dict[str, Any]:
+        """What a compiled file keeps of these options, in JSON's types."""
+        return {name: getattr(self, name) for name in _SAVED} | {"exclude": sorted(self.exclude, key=str)}
+
+    def _with_file(self, file: CompiledFile, graphs: Sequence[Graph]) -> Options:
+        header, store = file.header, Store(self.cache_dir, file)
+        backend = next((each for each in self.backends if each.name == header.backend), None)
+        if backend is None and self.automatic and header.backend in list_backends():
+            backend = create_backend(header.backend)
+        if not isinstance(backend, Precompiling):
+            raise UnusableFile(f"it is for the backend {header.backend!r}, which is not among `backends`")
+        if backend.version != header.backend_version:
+            raise UnusableFile(f"it is for version {header.backend_version} of {backend.name}, not {backend.version}")
+        if identify_model(graphs, store.digests) != header.model:
+            raise UnusableFile("it was compiled from another model")
+        if not (target := next((name for name in backend.host_targets() if name in header.targets), None)):
+            own = ", ".join(backend.host_targets()) or "no target"
+            raise UnusableFile(
+                f"it is for another CPU: it has code for {', '.join(header.targets)}, and this runs {own}"
+            )
+
+        saved = {name: header.options[name] for name in _SAVED}
+        exclude = frozenset(_selector("exclude", entry) for entry in header.options["exclude"])
+        # An option that is left at its default takes the file's value.
+        differing = [name for name in _SAVED if getattr(self, name) not in (saved[name], getattr(Options, name))]
+        differing += ["exclude"] * (not self.exclude <= exclude) + ["pin"] * bool(self.pin)
+        if differing:
+            raise UnusableFile(f"it was compiled with other options: {', '.join(differing)}")
+        _log.info("using the code for %s in %s", target, self.compiled)
+        return replace(
+            self,
+            **saved,
+            backends=(backend.for_target(target),),
+            exclude=exclude,
+            automatic=False,
+            fastest=False,
+            automatic_if_unprepared=self.automatic,
+            store=store,
+        )
 
     @property
     def all_backends(self) -> tuple[Backend, ...]:

@@ -1,3 +1,4 @@
+import copy
 import errno
 import os
 import pwd
@@ -6,10 +7,15 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
+from nnpydelegate.nnapi import Extension, Model, Op, Operand, OperandType, Operation, constant
+from nnpydelegate.nnapi.operand import Int4Blocks
 from nnpydelegate.store import cache, folder
+from nnpydelegate.store.digests import Digests
 from nnpydelegate.testing import ModelBuilder
 from support.delegation import Spy, owners, resize, run_script
 from support.runtime import allocated
+
+FLOAT = OperandType.TENSOR_FLOAT32
 
 
 class Tuned(Spy):
@@ -44,6 +50,39 @@ def test_an_entry_is_found_by_the_same_model_only(tmp_path):
         {"num_threads": 2},
     ]
     assert [change for change in different if cache_for(tmp_path, **change).get("code")] == []
+
+
+def test_all_that_compile_can_see_is_in_the_key_and_stored_weights_stay_undecoded():
+    def key(params=None, nibble=0, body=1.0):
+        blocks = Int4Blocks(np.full((2, 16), nibble, np.uint8), np.ones((2, 1), np.float16), 32)
+        weights, x, y = Operand(FLOAT, (2, 32), blocks=blocks), Operand(FLOAT, (1,)), Operand(FLOAT, (1,))
+        inner = Model((Operation(Op.ADD, (x, constant(FLOAT, [body])), (y,)),), (x,), (y,))
+        inputs = (x, weights, Operand(OperandType.MODEL, model=inner))
+        digest = Digests().of(Model((Operation(Extension("bar.SCALE"), inputs, (y,), params),), (x,), (y,)))
+        assert "decoded" not in vars(blocks)
+        return digest
+
+    long = np.zeros(5000)
+    params = [None, 2.5, {"factor": 2.5}, {"factor": 100.0}, {"factor": [1, 2]}, long, np.insert(long[1:], 2500, 1)]
+    keys = [key(nibble=1), key(body=2.0), *map(key, params)]
+    assert len(set(keys)) == len(keys) and keys[2:] == [key(copy.deepcopy(each)) for each in params]
+    opaque = object()
+    assert key(opaque) != key(opaque)
+
+
+def test_an_option_counts_whatever_name_the_backend_keeps_it_under(tmp_path):
+    class Hiding(Spy):
+        def __init__(self, devices):
+            super().__init__()
+            self._devices = devices
+
+    cache_for(tmp_path, backend=Hiding(["a"])).put("code", b"data")
+    assert [cache_for(tmp_path, backend=Hiding([name])).get("code") for name in "ab"] == [b"data", None]
+
+
+def test_an_empty_cache_dir_is_refused():
+    with pytest.raises(nd.UsageError, match="cache_dir must be a path"):
+        cache_for("")
 
 
 def test_another_cpu_or_release_misses(tmp_path, monkeypatch):

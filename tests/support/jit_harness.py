@@ -97,7 +97,10 @@ def emulated(artifact, weights, cpu):
             return _BASE + len(memory) - len(data)
 
         driver, kernels = place(artifact.driver, _PAGE), place(artifact.kernels, _PAGE)
-        constants, arena = place(artifact.constants, _PAGE), place(bytes([POISON]) * artifact.arena_bytes)
+        constants, arena = (
+            place(artifact.tables + artifact.constants, _PAGE),
+            place(bytes([POISON]) * artifact.arena_bytes),
+        )
         arguments = [place(array.tobytes()) for array in inputs]
         results = [place(bytes([POISON]) * array.nbytes) for array in outputs]
         arguments += results + [place(array.tobytes()) for array in weights]

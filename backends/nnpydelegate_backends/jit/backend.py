@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nnpydelegate.backend import Backend, Context, Run
 from nnpydelegate.nnapi import Array, Model, Operation
-from nnpydelegate_backends.jit.artifact import Artifact, stored_arrays
+from nnpydelegate_backends.jit.artifact import Artifact, find_artifact, keep_artifact
 from nnpydelegate_backends.jit.cpu.driver import generate
 from nnpydelegate_backends.jit.lower import Steps
 from nnpydelegate_backends.jit.native.host import host_targets, usable_cores
@@ -47,24 +47,11 @@ def _key(target: Target, threads: int) -> str:
     return f"code for {target.name}, threads: {threads}"
 
 
-def _find(model: Model, context: Context, key: str) -> tuple[Artifact, list[Array]] | None:
-    """An artifact is of no use once any of its packed weights has gone."""
-    if (data := context.cache.get(key)) is None:
-        return None
-    artifact, weights = Artifact.from_bytes(data), []
-    for name in artifact.packed:
-        if (packed := context.weights.find(name)) is None:
-            return None
-        weights.append(packed)
-    stored = stored_arrays(model) if artifact.borrowed else []
-    return artifact, weights + [stored[position] for position in artifact.borrowed]
-
-
 def _make(model: Model, context: Context, target: Target, threads: int) -> tuple[Artifact, list[Array]]:
     started = time.perf_counter()
     # The steps are dropped at once: they may hold copies of the weights.
     artifact, weights = generate(model, target, threads, context, _source_digest())[:2]
-    context.cache.put(_key(target, threads), artifact.to_bytes())
+    keep_artifact(context, _key(target, threads), artifact)
     release_free_memory()
     seconds = time.perf_counter() - started
     _log.info("compiled %d steps for %s in %.2f s", len(artifact.labels), target.name, seconds)
@@ -97,7 +84,7 @@ class JitBackend(Backend):
         threads = min(wanted, usable_cores()) if wanted > 1 else 1
         with context.turn(_key(target, threads)):
             # What was prepared for more threads than there are cores also runs on fewer.
-            found = (_find(model, context, _key(target, count)) for count in sorted({threads, wanted}))
+            found = (find_artifact(context, _key(target, count), model) for count in sorted({threads, wanted}))
             artifact, weights = next(filter(None, found), None) or _make(model, context, target, threads)
         return self.load(artifact, weights, model, threads)
 
@@ -113,9 +100,7 @@ class JitBackend(Backend):
     def prepare(self, model: Model, context: Context) -> None:
         """Leave in the context what `compile` will look for. The target need not be one that runs here."""
         target = TARGETS[self._target_name] if self._target_name else self.running_target
-        threads = min(context.num_threads, MOST_THREADS)
-        if not _find(model, context, _key(target, threads)):
-            _make(model, context, target, threads)
+        _make(model, context, target, min(context.num_threads, MOST_THREADS))
 
     def devices(self) -> Sequence[str]:
         return (f"CPU ({self.running_target.name})",)

@@ -8,10 +8,11 @@ import numpy as np
 from nnpydelegate.backend import Context
 from nnpydelegate.nnapi import Array, Model
 from nnpydelegate_backends.jit.artifact import Artifact
+from nnpydelegate_backends.jit.cpu.codegen.function import Function
 from nnpydelegate_backends.jit.cpu.constants import Constants, Place
 from nnpydelegate_backends.jit.cpu.frame import ConstantPool, Frame, Packed, Scratch
 from nnpydelegate_backends.jit.cpu.kernels.gather import BAD_INDEX
-from nnpydelegate_backends.jit.cpu.kernels.step import Step
+from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.cpu.schedule.memory import Region, aligned, place_rings, place_shared
 from nnpydelegate_backends.jit.cpu.schedule.strips import Strips
 from nnpydelegate_backends.jit.ir.views import View
@@ -31,7 +32,7 @@ Row = Sequence[int]
 class Generated(NamedTuple):
     artifact: Artifact
     weights: list[Array]  # the packed ones, and then the borrowed ones
-    steps: Sequence[Step]
+    steps: Sequence[CpuKernel]
     plan: Sequence[Strips]
 
 
@@ -44,11 +45,14 @@ def generate(model: Model, target: Target, threads: int, context: Context, versi
         team = compiler.submit(team_module(target), target) if max(tasks, default=1) > 1 else None
 
         pool, rings = ConstantPool(), {buffer: size for strips in plan for buffer, size in strips.rings.items()}
+        submitted: dict[Function, bytes] = {}
         kernels, pointees = [], []
         for step in work.steps:
             frame = Frame(target, rings, pool)
             step.emit(frame)
-            kernels.append(compiler.submit(kernel_module(frame.code, _RANGES), target))
+            if frame.code not in submitted:
+                submitted[frame.code] = compiler.submit(kernel_module(frame.code, _RANGES), target)
+            kernels.append(submitted[frame.code])
             pointees.append(frame.pointees)
 
         constants = Constants(model, context.weights, pool, f"{version} {target.name}")
@@ -66,7 +70,8 @@ def generate(model: Model, target: Target, threads: int, context: Context, versi
         kernels=code,
         driver=link_alone(objects[driver]),
         team=link_alone(objects[team]) if team else b"",
-        constants=_constants_block(phases, [offsets[kernel] for kernel in kernels], pointers, arguments),
+        tables=_tables(phases, [offsets[kernel] for kernel in kernels], pointers, arguments),
+        constants=constants.small_bytes().tobytes(),
         packed=[key for key, _ in constants.packed],
         borrowed=[position for position, _ in constants.borrowed],
         arena_bytes=pointers.shared.size + pointers.private_size * max(tasks, default=0),
@@ -137,8 +142,8 @@ class _Pointers:
         ]
 
 
-def _constants_block(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointers, arguments: int) -> bytes:
-    """The head, the tables that `words.py` describes, and the small constants."""
+def _tables(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointers, arguments: int) -> bytes:
+    """The head and the tables that `words.py` describes. The small constants are to follow them."""
     tables: dict[int, list[Row]] = {table: [] for table in words.ROW_SIZES}
     calls = tables[words.CALL_TABLE]
     for phase in phases:
@@ -157,4 +162,4 @@ def _constants_block(phases: list[list[list[Row]]], kernels: list[int], pointers
         position += 8 * words.ROW_SIZES[table] * (sum(counts) if table == words.POINTER_TABLE else len(rows))
     tables[words.POINTER_TABLE] = pointers.rows(arguments, small_start=aligned(position))
     parts = [head.data, *(np.array(rows, np.int64).tobytes() for rows in tables.values())]
-    return b"".join([*parts, bytes(aligned(position) - position), pointers.constants.small_bytes().data])
+    return b"".join([*parts, bytes(aligned(position) - position)])

@@ -44,14 +44,15 @@ class LoadedArtifact:
         self._kernels, self._driver = map_code(artifact.kernels or b"\0"), lasting_code(artifact.driver)
         self._lead = lasting_code(artifact.team) if self._threads > 1 else 0
 
-        size, arena_bytes = len(artifact.constants), max(artifact.arena_bytes, CACHE_LINE)
+        constants = artifact.tables + artifact.constants
+        size, arena_bytes = len(constants), max(artifact.arena_bytes, CACHE_LINE)
         self._shared = arenas.at_least(arena_bytes) if arena_bytes >= _SMALLEST_SHARED_ARENA else None
         if self._shared is None:
             memory = allocate(size + -size % CACHE_LINE + arena_bytes)
             self._constants, self.arena = memory[:size], memory[-arena_bytes:]
         else:
             self._constants, self.arena = allocate(size), allocate(arena_bytes)
-        self._constants[:] = np.frombuffer(artifact.constants, np.uint8)
+        self._constants[:] = np.frombuffer(constants, np.uint8)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.bind(inputs, outputs)()

@@ -1,0 +1,164 @@
+"""`nd.compile`: choose the nodes here, find the models that a wrap would compile, and prepare each for every target."""
+
+import copy
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nnpydelegate.backend import Backend, Context, Run
+from nnpydelegate.base.errors import DelegateError, UsageError
+from nnpydelegate.base.reasons import Reason
+from nnpydelegate.deployment.shapes import GivenShapes, TensorShapes, check_shapes, resize
+from nnpydelegate.nnapi import Array, Model
+from nnpydelegate.planning.options import Options
+from nnpydelegate.runtime import get_report, wrap
+from nnpydelegate.runtime.api import attachments_of
+from nnpydelegate.store import CompiledFile, Precompiling, identify_model
+from nnpydelegate.store.cache import package_version
+from nnpydelegate.store.compiled import FileHeader
+from nnpydelegate.store.digests import Digests
+from nnpydelegate.store.prepared import Recording
+from nnpydelegate.store.scope import Scope
+from nnpydelegate.tflite.entry import find_entry
+from nnpydelegate.tflite.interpreter import runtime_errors, stock_interpreter
+from nnpydelegate.tflite.reader import ModelSource, load_model
+
+DEFAULT_THREADS = (1, 2, 4)
+_LOST_THE_CHOICE = (Reason.SLOWER_THAN_CPU.name, Reason.DYNAMIC_SHAPE.name)
+
+Progress = Callable[[str, int, int], None]
+
+
+def compile(
+    model: ModelSource,
+    output: str | os.PathLike[str],
+    *,
+    targets: str | Iterable[str] = (),
+    shapes: Iterable[GivenShapes] = (),
+    num_threads: int | Iterable[int] | None = None,
+    progress: Progress = lambda description, done, total: None,
+    **options: Any,
+) -> Path:
+    """Write a file for `wrap(interpreter, compiled=output)`. The other options are `wrap`'s.
+
+    `targets` defaults to this CPU. The model's stored shapes and one thread are always prepared.
+    """
+    checked, path = Options.create(**options), Path(output)
+    backend = _only_backend(checked)
+    by_target = _for_targets(backend, [targets] if isinstance(targets, str) else list(targets))
+    given = [num_threads] if num_threads is not None and not isinstance(num_threads, Iterable) else num_threads
+    counts = [Options.create(backends=[], num_threads=count).num_threads or 1 for count in given or DEFAULT_THREADS]
+    threads = sorted({1, *counts})
+    model_file, content = load_model(model)
+    if isinstance(model, str | os.PathLike) and path.exists() and path.samefile(model):
+        raise UsageError(f"{path} is the model; choose another name for the output")
+    tensor_shapes = check_shapes(find_entry(model_file), shapes)
+
+    with runtime_errors("the model"):
+        if checked.automatic and backend.host_targets():  # type: ignore[attr-defined]
+            progress("timing against the CPU", 0, 1)
+            losers = _losers(content, tensor_shapes[:1], counts[0], options)
+            checked = replace(checked, exclude=checked.exclude | losers)
+        identity, models = _collect_models(content, tensor_shapes, backend, checked)
+
+    blobs: dict[str, Array] = {}
+    digests, jobs = Digests(), {}
+    # Whether uint8 is rounded in fixed point depends on the runtime. Models without uint8 have one scope for both.
+    for target, each, count, fixed_point in itertools.product(by_target, models, threads, (False, True)):
+        context = replace(checked, num_threads=None).context(count, fixed_point)
+        scope = Scope(each, by_target[target], checked.level_for(backend), context, digests)
+        recording = Recording(blobs, scope, digests)
+        jobs.setdefault(scope.name(), (target, each, replace(context, cache=recording, weights=recording)))
+    for done, (target, each, context) in enumerate(jobs.values()):
+        progress(f"compiling for {target}", done, len(jobs))
+        try:
+            by_target[target].prepare(each, context)  # type: ignore[attr-defined]
+        except Exception as error:
+            raise DelegateError(f"backend {backend.name!r} failed to compile for {target}: {error}") from error
+
+    header = FileHeader(
+        version=package_version(),
+        backend=backend.name,
+        backend_version=backend.version,
+        model=identity,
+        options=checked.saved(),
+        targets=list(by_target),
+        threads=threads,
+        scopes=list(jobs),
+    )
+    _replace_file(path, CompiledFile(header, blobs).parts())
+    return path
+
+
+def _only_backend(options: Options) -> Backend:
+    if len(options.backends) != 1 or options.fastest:
+        raise UsageError("a compiled file is for one backend")
+    for name in ("pin", "compiled", "background"):
+        if getattr(options, name):
+            raise UsageError(f"compile does not take the option {name}")
+    (backend,) = options.backends
+    if not isinstance(backend, Precompiling):
+        raise UsageError(f"backend {backend.name!r} cannot compile ahead of time")
+    return backend
+
+
+def _for_targets(backend: Any, names: list[str]) -> dict[str, Backend]:
+    if not (names := names or list(backend.host_targets()[:1])):
+        raise UsageError(f"backend {backend.name!r} cannot run on this CPU, so name a target")
+    try:
+        return {name: backend.for_target(name) for name in names}
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _losers(content: bytes, first: Sequence[TensorShapes], threads: int, options: dict[str, Any]) -> set[Any]:
+    """The nodes that the automatic choice leaves on the CPU, on this machine."""
+    interpreter = stock_interpreter(content, threads)
+    for shapes in first:
+        resize(interpreter, shapes)
+    return {
+        (node["subgraph"], node["index"])
+        for node in get_report(wrap(interpreter, **options)).nodes
+        if node["backend"] is None and any(reason["code"] in _LOST_THE_CHOICE for reason in node["reasons"])
+    }
+
+
+def _collect_models(
+    content: bytes, all_shapes: Sequence[TensorShapes], backend: Backend, options: Options
+) -> tuple[str, list[Model]]:
+    """The model's identity, and what is compiled for an application that resizes before or after it wraps."""
+    models: list[Model] = []
+
+    def collect(model: Model, context: Context) -> Run:
+        models.append(model)
+        return lambda inputs, outputs: None
+
+    collector = copy.copy(backend)
+    collector.compile = collect  # type: ignore[method-assign]
+    given = {**options.saved(), "backends": [collector], "strict": options.strict, "require_full": options.require_full}
+    interpreter = wrap(stock_interpreter(content), **given)
+    for shapes in all_shapes:
+        resize(interpreter, shapes)
+        wrap(interpreter, **given)
+    (attachment,) = attachments_of(interpreter)
+    return identify_model([plan.graph for plan in attachment.placement.plans], Digests()), models
+
+
+def _replace_file(path: Path, parts: Sequence[bytes | memoryview]) -> None:
+    """A process that has the earlier file mapped keeps it."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{path} cannot be written: it is not an ordinary file")
+    unfinished = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        with open(unfinished, "wb") as file:
+            file.writelines(parts)
+        unfinished.replace(target)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from None
+    finally:
+        if unfinished.exists():
+            unfinished.unlink()

@@ -1,0 +1,111 @@
+"""Compiled files: what a backend left in its cache and its store of weights, for one model, in one file.
+
+A file is `_START`, a header in JSON, and then the blobs, each aligned to 64 bytes. The checksum covers all after it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from nnpydelegate.backend import Backend, Context, MappedFile
+from nnpydelegate.nnapi import Array, Model
+from nnpydelegate.store.cache import package_version
+from nnpydelegate.store.digests import DIGEST_SIZE, Digests, checksum
+from nnpydelegate.tflite.graph import Graph, Tensor
+
+FORMAT = 1
+_MAGIC = b"\x89NDC\r\n\x1a\n"
+_START = struct.Struct(f"<8sI{DIGEST_SIZE}sI")  # magic, format, checksum, the header's size
+_CHECKED_FROM = _START.size - 4
+_ALIGNMENT = 64
+
+
+@runtime_checkable
+class Precompiling(Protocol):
+    """What a backend offers, beyond `Backend`, to be compiled ahead of time."""
+
+    def host_targets(self) -> Sequence[str]:
+        """The names of the targets that this machine can run, best first."""
+
+    def for_target(self, name: str) -> Backend:
+        """The same backend for one target, which this machine need not run. Raises ValueError for an unknown one."""
+
+    def prepare(self, model: Model, context: Context) -> None:
+        """Leave in `context.cache` and `context.weights` all that `compile` will need."""
+
+
+class UnusableFile(Exception):
+    """Its text names the cause."""
+
+
+class FileHeader(NamedTuple):
+    version: str  # this package's
+    backend: str
+    backend_version: str
+    model: str
+    options: dict[str, Any]
+    targets: list[str]
+    threads: list[int]
+    scopes: list[str]  # the partitions that it has, each at some shapes, for some target and number of threads
+
+
+class CompiledFile:
+    def __init__(self, header: FileHeader, blobs: Mapping[str, Array]) -> None:
+        self.header, self.blobs = header, blobs
+
+    @staticmethod
+    def read(path: Path) -> CompiledFile:
+        """Raises `UnusableFile`. The blobs stay in the file, which is mapped."""
+        try:
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+                if (size := os.fstat(file.fileno()).st_size) < _START.size:
+                    raise UnusableFile("it is damaged, or not a compiled file: it is too short")
+                data = np.asarray(MappedFile(file.fileno(), size))
+        except OSError as error:
+            raise UnusableFile(f"it cannot be read: {error.strerror}") from None
+        magic, file_format, expected, header_size = _START.unpack_from(data.data)
+        if magic != _MAGIC:
+            raise UnusableFile("it is damaged, or not a compiled file")
+        if file_format != FORMAT:
+            raise UnusableFile(f"it is damaged, or has format version {file_format}; this release reads {FORMAT}")
+        if checksum(data[_CHECKED_FROM:].data) != expected:
+            raise UnusableFile("it is damaged: its checksum is wrong")
+        fields, places = json.loads(data[_START.size :][:header_size].tobytes())
+        if fields["version"] != package_version():
+            raise UnusableFile(f"it is from version {fields['version']} of nnpydelegate, not {package_version()}")
+        blobs = data[_START.size + header_size :]
+        return CompiledFile(FileHeader(**fields), {name: blobs[a:b] for name, (a, b) in places.items()})
+
+    def parts(self) -> list[bytes | memoryview]:
+        """The file's bytes, in pieces."""
+        body: list[bytes | memoryview] = []
+        places, position = {}, 0
+        for name, blob in self.blobs.items():
+            places[name] = (position, position + len(blob))
+            body += [blob.data, bytes(-len(blob) % _ALIGNMENT)]
+            position += len(blob) + len(body[-1])
+        header = json.dumps([self.header._asdict(), places]).encode()
+        header += b" " * (-(_START.size + len(header)) % _ALIGNMENT)
+        digest = checksum(struct.pack("<I", len(header)), header, *body)
+        return [_START.pack(_MAGIC, FORMAT, digest, len(header)), header, *body]
+
+
+def identify_model(graphs: Sequence[Graph], digests: Digests) -> str:
+    """Whatever its inputs have been resized to."""
+
+    def describe(tensor: Tensor | None) -> object:
+        return tensor and (tensor.index, tensor.type, tensor.data, tensor.quantization, tensor.blocks)
+
+    nodes = [
+        (graph.index, node.op, node.options, node.custom_options, [*map(describe, (*node.inputs, *node.outputs))])
+        for graph in graphs
+        for node in graph.nodes
+    ]
+    return digests.of(nodes, is_constant=True)
