@@ -71,8 +71,8 @@ def compile(
         context = replace(checked, num_threads=None).context(count, fixed_point)
         scope = Scope(each, by_target[target], checked.level_for(backend), context, digests)
         recording = Recording(blobs, scope, digests)
-        jobs.setdefault(scope.name(), (target, each, replace(context, cache=recording, weights=recording)))
-    for done, (target, each, context) in enumerate(jobs.values()):
+        jobs.setdefault((target, scope.name()), (each, replace(context, cache=recording, weights=recording)))
+    for done, ((target, _), (each, context)) in enumerate(jobs.items()):
         progress(f"compiling for {target}", done, len(jobs))
         try:
             by_target[target].prepare(each, context)  # type: ignore[attr-defined]
@@ -87,7 +87,7 @@ def compile(
         options=checked.saved(),
         targets=list(by_target),
         threads=threads,
-        scopes=list(jobs),
+        scopes=[scope for _, scope in jobs],
     )
     _replace_file(path, CompiledFile(header, blobs).parts())
     return path

@@ -116,13 +116,14 @@ def test_jit_shares_packed_weights_and_reads_a_table_where_it_lies(tmp_path, mon
 
     cold = wrap_and_check(20, 40)
     assert sorted(hashed()) == [MATRIX.nbytes, table.nbytes]
-    warm = wrap_and_check(20)
-    assert len(cold) == 2 and len({id(packed) for packed, _ in (*cold, *warm)}) == 1
+    warm = wrap_and_check(20, 40)
+    assert len(cold) == 2 and [id(packed) for packed, _ in cold] == [id(packed) for packed, _ in warm]
     assert all(np.shares_memory(borrowed, np.frombuffer(model, np.uint8)) for _, borrowed in (*cold, *warm))
 
     del cold, warm
     gc.collect()
-    (file,) = tmp_path.glob("*" + folder.WEIGHTS)
-    file.unlink()
-    wrap_and_check(20)
-    assert file.exists()
+    files = set(tmp_path.glob("*" + folder.WEIGHTS))
+    for file in files:
+        file.unlink()
+    wrap_and_check(20, 40)
+    assert set(tmp_path.glob("*" + folder.WEIGHTS)) == files

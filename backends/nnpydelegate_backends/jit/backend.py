@@ -66,7 +66,7 @@ class JitBackend(Backend):
     def __init__(self, target: str | None = None) -> None:
         if target is not None and target not in TARGETS:
             raise ValueError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
-        self._target_name = target
+        self.target = target
         self._accepted: set[bytes] = set()
         self._arenas = Arenas()
         self.version = f"1+{_source_digest()}"
@@ -99,7 +99,7 @@ class JitBackend(Backend):
 
     def prepare(self, model: Model, context: Context) -> None:
         """Leave in the context what `compile` will look for. The target need not be one that runs here."""
-        target = TARGETS[self._target_name] if self._target_name else self.running_target
+        target = TARGETS[self.target] if self.target else self.running_target
         _make(model, context, target, min(context.num_threads, MOST_THREADS))
 
     def devices(self) -> Sequence[str]:
@@ -108,6 +108,6 @@ class JitBackend(Backend):
     @property
     def running_target(self) -> Target:
         for name in self.host_targets():
-            if self._target_name in (None, name):
+            if self.target in (None, name):
                 return TARGETS[name]
-        raise RuntimeError(f"this CPU lacks {self._target_name or 'both AVX2 and NEON'}")
+        raise RuntimeError(f"this CPU lacks {self.target or 'both AVX2 and NEON'}")
