@@ -65,7 +65,8 @@ def compile(
         identity, models = _collect_models(content, tensor_shapes, backend, checked)
 
     blobs: dict[str, Array] = {}
-    digests, jobs = Digests(), {}
+    jobs: dict[tuple[str, str], tuple[Model, Context]] = {}  # by target and scope
+    digests = Digests()
     # Whether uint8 is rounded in fixed point depends on the runtime. Models without uint8 have one scope for both.
     for target, each, count, fixed_point in itertools.product(by_target, models, threads, (False, True)):
         context = replace(checked, num_threads=None).context(count, fixed_point)

@@ -22,7 +22,9 @@ def check_shapes(entry: Entry, given: Iterable[GivenShapes]) -> list[TensorShape
         for name, shape in each.items() if isinstance(each, Mapping) else zip(inputs, [each]):
             if name not in inputs:
                 raise UsageError(f"shapes: no input {name!r}; the model takes {entry.describe_inputs()}")
-            if not isinstance(shape, Iterable) or not all(isinstance(n, Integral) and 0 < n < 2**31 for n in shape):
+            if not isinstance(shape, Iterable) or not all(
+                isinstance(n, Integral) and 0 < int(n) < 2**31 for n in shape
+            ):
                 raise UsageError(f"shapes is a list of shapes, such as [(4, 224, 224, 3)]; {shape!r} is not a shape")
             shapes[inputs[name].index] = [int(extent) for extent in shape]
         checked.append(shapes)

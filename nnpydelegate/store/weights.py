@@ -41,7 +41,7 @@ _in_use: weakref.WeakValueDictionary[tuple[str, _FileVersion | None], Array] = w
 
 
 def files_in_use() -> set[str]:
-    return {reference.key[0] + WEIGHTS for reference in _in_use.valuerefs()}  # type: ignore[attr-defined]
+    return {reference.key[0] + WEIGHTS for reference in _in_use.valuerefs()}
 
 
 class SharedWeights:

@@ -161,5 +161,5 @@ def _tables(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointe
         head[table] = position
         position += 8 * words.ROW_SIZES[table] * (sum(counts) if table == words.POINTER_TABLE else len(rows))
     tables[words.POINTER_TABLE] = pointers.rows(arguments, small_start=aligned(position))
-    parts = [head.data, *(np.array(rows, np.int64).tobytes() for rows in tables.values())]
-    return b"".join([*parts, bytes(aligned(position) - position)])
+    body = b"".join(np.array(table, np.int64).tobytes() for table in tables.values())
+    return (head.tobytes() + body).ljust(aligned(position), b"\0")

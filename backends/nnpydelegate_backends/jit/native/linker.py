@@ -61,7 +61,7 @@ def _append(image: bytearray, elf: bytes) -> int:
 
     symbol_table = next(section for section in sections if section.type == _SYMBOLS)
     strings = contents(sections[symbol_table.link])
-    symbols = [
+    symbols: list[tuple[str, int | None]] = [
         (strings[name : strings.index(0, name)].decode(), starts[section] + value if section in starts else None)
         for name, _, _, section, value, _ in _SYMBOL.iter_unpack(contents(symbol_table))
     ]

@@ -73,7 +73,7 @@ def _lead(target: Target) -> Function:
     for number in code.loop(0, words.MOST_TEAMS):
         team = follow(job + words.TEAMS) + number * words.TEAM_WORDS
         with code.when(update(team + words.TAKEN, "xchg", 1).equals(0)):
-            _run_with(team, job, total)
+            _run_with(code, team, job, total)
             update(team + words.TAKEN, "xchg", 0)
             code.emit(VOID, "ret void")
             code.start_block(code.fresh_name())
@@ -81,14 +81,14 @@ def _lead(target: Target) -> Function:
     return code
 
 
-def _run_with(team: Pointer, job: Pointer, total: Value) -> None:
-    code, system, helpers = job.address.code, follow(job + words.SYSTEM), (job + words.HELPERS).read()
+def _run_with(code: Function, team: Pointer, job: Pointer, total: Value) -> None:
+    system, helpers = follow(job + words.SYSTEM), (job + words.HELPERS).read()
     update(team + words.TEAM_JOB, "xchg", as_word(job.address))
     update(team + words.EPOCH, "add", 1)
     for number in code.loop(0, helpers):
         worker = team + words.WORKERS + number * LINE
         with code.when(number.equals((team + words.SIZE).read())):
-            _start_worker(team, worker, number, system)
+            _start_worker(code, team, worker, number, system)
         with code.when(update(worker + words.ASLEEP, "xchg", 0).differs(0)):
             _call_c(system, "sem_post", (worker + words.SEMAPHORE).address)
     code.call(VOID, "participate", job.address, code.index(0))
@@ -98,9 +98,9 @@ def _run_with(team: Pointer, job: Pointer, total: Value) -> None:
     _spin(code, lambda _: _load(team + words.ACTIVE).equals(0), system)
 
 
-def _start_worker(team: Pointer, worker: Pointer, number: Value, system: Pointer) -> None:
+def _start_worker(code: Function, team: Pointer, worker: Pointer, number: Value, system: Pointer) -> None:
     """If the system has no thread to give, the team stays as it is."""
-    code, thread = team.address.code, worker + words.THREAD
+    thread = worker + words.THREAD
     (team + words.TEAM_SYSTEM).write(as_word(system.address))
     (worker + words.TEAM).write(as_word(team.address))
     (worker + words.NUMBER).write(number)
