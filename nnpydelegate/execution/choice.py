@@ -1,17 +1,14 @@
 """The automatic choice: at each shape, a partition goes to a backend only if that beats the CPU."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnpydelegate.backend import Backend, NativeCall, Unsupported
 from nnpydelegate.base.reasons import Reason, Refusal
-from nnpydelegate.execution import racing
 from nnpydelegate.execution.compiler import Compiler, PartitionModel
 from nnpydelegate.execution.failure import Failed, blaming
+from nnpydelegate.execution.handicap import Handicap
 from nnpydelegate.execution.made_up import has_open_loop
 from nnpydelegate.execution.racing import Race, Untimed, on_made_up_data
 from nnpydelegate.execution.sampling import MOST_TIMED_BYTES, sample_of
@@ -20,43 +17,14 @@ from nnpydelegate.execution.verdicts import Times, Verdict, recall, recall_or_me
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.tflite.graph import Node, Tensor
 
-MARGIN = 1.05
 # A partition that takes this many seconds, and wins by this much at first sight, is spared the race and its memory.
 _LARGE, _CLEAR_WIN = 0.002, 1.3
 _SOONEST_RETRY = 60.0  # seconds before a running interpreter times a shape again
 
-# What a partition costs beyond its own run, in calls from C to an empty Python function.
-# The figures are for cold caches: weights that fill the L2 cache evict Python's own code on every run.
-_NATIVE_ENTRY = 2  # the `invoke` that the CPU's time includes
-_PYTHON_ENTRY = 15  # that, and entering Python and checking the tensors
-CUT = 25  # one more XNNPACK runtime to start, which also evicts our code
-_LOOP_BODY = 300  # the body of a WHILE or an IF is prepared again, and often bound again, on every call
+# Times just taken, by all that they depend on. A network that is cut at every layer has many partitions alike.
+Twins = dict[str, Times]
 
 _log = logging.getLogger("nnpydelegate.execution")
-
-
-@dataclass(frozen=True)
-class Handicap:
-    """What the backend must make up for. Once the graph has been cut, the CPU pays as much, and there is none."""
-
-    calls: int = 0  # beyond entering, in the unit above
-    is_cut: bool = True
-
-    @classmethod
-    def before_cutting(cls, compiler: Compiler, is_entry_point: bool) -> Handicap:
-        partition = compiler.partition
-        is_whole = len(partition.members) == len(compiler.plan.graph.nodes)
-        cut = 0 if is_whole else CUT + len(partition.inputs) + len(partition.outputs)
-        return cls(cut + (0 if is_entry_point else _LOOP_BODY), is_cut=False)
-
-    def charged(self, times: Times) -> float:
-        """The backend's seconds, with what its boundary costs."""
-        calls = 0 if self.is_cut else self.calls + (_NATIVE_ENTRY if times.is_native else _PYTHON_ENTRY)
-        return times.backend + calls * racing.callback_seconds() if calls else times.backend
-
-    def lead(self, times: Times) -> float:
-        """Above 1, the backend wins."""
-        return times.cpu / max(self.charged(times) * (1 if self.is_cut else MARGIN), 1e-12)
 
 
 class Contest:
@@ -65,7 +33,10 @@ class Contest:
     Times are cached, so a warm wrap neither times nor compiles a loser.
     """
 
-    def __init__(self, compiler: Compiler, lowering: Lowering, handicap: Handicap, where: str = "") -> None:
+    def __init__(
+        self, compiler: Compiler, lowering: Lowering, handicap: Handicap, where: str = "", twins: Twins | None = None
+    ) -> None:
+        self._twins = {} if twins is None else twins
         self._compiler, self._lowering, self._handicap, self._where = compiler, lowering, handicap, where
         is_large = compiler.weight_bytes > MOST_TIMED_BYTES
         timed = sample_of(compiler) if is_large else compiler
@@ -129,7 +100,13 @@ class Contest:
             """A partition that was too small to compile under one handicap may not be under this one."""
             return times.backend > 0 or self._handicap.lead(times) <= 1
 
-        return recall_or_measure(model.context.cache, self._key(timed), lambda: self._measure(timed, model), is_enough)
+        def measure() -> Times:
+            twin = f"{id(backend)} {self._handicap} {timed.shapes_in(self._lowering)} {self._key(timed)}"
+            if twin not in self._twins:
+                self._twins[twin] = self._measure(timed, model)
+            return self._twins[twin]
+
+        return recall_or_measure(model.context.cache, self._key(timed), measure, is_enough)
 
     def _measure(self, timed: Compiler, model: PartitionModel) -> Times:
         cpu, handicap = timed.cpu, self._handicap
@@ -178,8 +155,9 @@ class Contest:
         return self._compiled.pop(model)
 
     def _loss(self, backend: Backend, verdict: Verdict) -> Declined:
-        times, margin = verdict.times, "" if self._handicap.is_cut else f"; it must win by {MARGIN - 1:.0%}"
-        message = f"{self._subject} {compare(backend.name, self._handicap.charged(times), times.cpu)}{margin}"
+        times, margin = verdict.times, self._handicap.margin - 1
+        message = f"{self._subject} {compare(backend.name, self._handicap.charged(times), times.cpu)}"
+        message += f"; it must win by {margin:.0%}" if margin else ""
         # With no backend named, the refusal bars them all: they have all been timed.
         refusal = Refusal(Reason.SLOWER_THAN_CPU, message, None if self._compiler.options.fastest else backend.name)
         return Declined(refusal, until=max(verdict.expires, time.time() + _SOONEST_RETRY))
@@ -204,6 +182,7 @@ def describe_nodes(nodes: Sequence[Node]) -> list[object]:
     return [
         (
             (node.op, node.version, vars(node.options), [tensor and describe(tensor) for tensor in node.inputs]),
+            [describe(tensor) for tensor in node.outputs],
             [describe_nodes(graph.nodes) for graph in node.subgraphs],
         )
         for node in nodes

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.base.signals import signal_errors_kept
-from nnpydelegate.execution.choice import Contest, Handicap, is_on_trial
+from nnpydelegate.execution.choice import Contest, Twins, is_on_trial
 from nnpydelegate.execution.compiler import Compiler
 from nnpydelegate.execution.cpu import Cpu
 from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, strict_error
+from nnpydelegate.execution.handicap import Handicap
 from nnpydelegate.execution.live import LiveGraph
 from nnpydelegate.execution.runner import Runner
 from nnpydelegate.execution.states import Declined, Ready
@@ -54,6 +55,7 @@ class _Placer:
         self._options, self._cpu, self._warner = options, cpu, warner
         # What has been compiled, for a later plan that has the same partition. With it, the times if it was timed.
         self._passed: dict[tuple[int, tuple[Node, ...]], tuple[Ready, Verdict | None]] = {}
+        self._twins: Twins = {}
 
     def settle(self) -> Placement:
         options, vetoes = self._options, {index: live.vetoes() for index, live in self._graphs.items()}
@@ -95,10 +97,10 @@ class _Placer:
     def _start(self, runner: Runner, live: LiveGraph) -> Refusal | None:
         compiler, key = runner.compiler, _key(runner.partition)
         lowering, backend = compiler.plan.lowering, runner.partition.backend
-        handicap = Handicap.before_cutting(compiler, live.is_entry_point)
+        handicap = Handicap.before_handing_over(compiler, live.is_entry_point)
         try:
             if key not in self._passed:
-                contest = Contest(compiler, lowering, handicap) if is_on_trial(compiler) else None
+                contest = Contest(compiler, lowering, handicap, twins=self._twins) if is_on_trial(compiler) else None
                 if self._options.background and runner.cpu_can_run(runner.planned_shapes):
                     loss = contest and contest.known_loss()
                     return loss.refusal if loss else None

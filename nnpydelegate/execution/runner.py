@@ -10,9 +10,10 @@ import time
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.base.signals import came_from_a_signal, signal_errors_kept
 from nnpydelegate.execution.background import Errand
-from nnpydelegate.execution.choice import Contest, Handicap, is_on_trial
+from nnpydelegate.execution.choice import Contest, is_on_trial
 from nnpydelegate.execution.compiler import Compiler
 from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, both_failed, strict_error
+from nnpydelegate.execution.handicap import Handicap
 from nnpydelegate.execution.ports import Binding, Memory, Ports, Shapes, describe_shapes
 from nnpydelegate.execution.stand_in import StandIn
 from nnpydelegate.execution.states import Declined, Pending, Ready, State

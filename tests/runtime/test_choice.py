@@ -14,6 +14,7 @@ from nnpydelegate.planning import options
 from nnpydelegate.testing import ModelBuilder
 from support.background import settle
 from support.delegation import ROW, Spy, assert_same, chain_model, codes, kernel_count, loop_model, owners, pair, resize
+from support.native import Native
 from support.runtime import allocated
 
 MICROSECOND = 1e-6
@@ -91,7 +92,7 @@ def test_a_warm_wrap_times_nothing_and_compiles_no_loser(watch, backend, compila
 
 
 def test_a_partition_too_small_to_pay_for_its_call_is_not_even_compiled(watch):
-    watch.cpu = 1
+    watch.cpu = 0.5
     assert codes(nd.wrap(allocated(chain_model()))) == {"SLOWER_THAN_CPU"}
     assert not watch.spy.models
 
@@ -100,6 +101,19 @@ def test_a_partition_too_small_to_pay_for_its_call_is_not_even_compiled(watch):
 def test_a_small_partition_pays_for_entering_python_with_cold_caches(watch, backend, owner):
     watch.cpu, watch.backend = 76, itertools.repeat(backend)
     assert owners(nd.wrap(allocated(chain_model()))) == [owner] * 3
+
+
+def test_a_native_call_pays_almost_nothing_even_where_it_cuts_the_graph(watch):
+    watch.spy, watch.cpu, watch.backend = Native(name="jit"), 10, itertools.repeat(7)
+    assert owners(nd.wrap(allocated(chain_model()), exclude=[0])) == [None, "jit", "jit"]
+
+
+def test_partitions_that_are_alike_are_timed_once(watch):
+    b = ModelBuilder(seed=0)
+    x = b.input([1, 3])
+    for layer in range(3):
+        x = b.op("NEG", [b.op("ADD", [x, [1.0, 2.0, layer]], [1, 3])], [1, 3])
+    assert (owners(nd.wrap(allocated(b.build(x)), exclude=["NEG"])), watch.races) == (["jit", None] * 3, 1)
 
 
 def test_cutting_a_graph_and_entering_a_loop_cost_more(watch):

@@ -1,6 +1,5 @@
 """Native calls, which the interpreter makes without entering Python."""
 
-import ctypes
 import os
 import platform
 import shutil
@@ -16,28 +15,8 @@ from nnpydelegate.backend import NativeCall
 from nnpydelegate.runtime import abi, gate, gate_code, time_partitions
 from nnpydelegate.runtime.partition_node import PartitionNode
 from support.delegation import LSTM_STEPS, ROW, Spy, chain, chain_model, codes, lstm_model, owners, resize, step
+from support.native import Native
 from support.runtime import allocated, run
-
-
-class Native(Spy):
-    """Its C function is a callback, which counts as native for all that the core can tell."""
-
-    def compile(self, model, context):
-        compiled = super().compile(model, context)
-
-        def bind(inputs, outputs):
-            @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-            def function(argument):
-                try:
-                    compiled(inputs, outputs)
-                except ValueError:
-                    return -argument
-                return 0
-
-            return NativeCall(abi.address_of_function(function), 7, function, lambda status: OSError(f"got {status}"))
-
-        compiled.bind = bind
-        return compiled
 
 
 def python_entries(action):
