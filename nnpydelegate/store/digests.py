@@ -17,6 +17,7 @@ from nnpydelegate.nnapi import Array, Operand
 DIGEST_SIZE = 16
 _SMALL = 4096  # bytes; hashing so few is quicker than remembering them
 _SPARSE = 4  # a view that spans this many times its size is hashed as a copy
+_PIECE = 16 * 2**20
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _OPERAND_FIELDS = [field.name for field in dataclasses.fields(Operand)]  # `value` is none of them: it decodes
 
@@ -25,6 +26,27 @@ def checksum(*parts: bytes | memoryview) -> bytes:
     digest = xxhash.xxh3_128()
     for part in parts:
         digest.update(part)
+    return bytes(digest.digest())
+
+
+def release_pages(array: Array) -> None:
+    """Weights that have been read once, from a model's mapped file, need not stay in this process's memory."""
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    if hasattr(owner, "release_pages") and array.size and min(array.strides, default=0) >= 0:
+        owner.release_pages(array.ctypes.data, _span(array))
+
+
+def _span(array: Array) -> int:
+    return sum((extent - 1) * stride for extent, stride in zip(array.shape, array.strides)) + array.itemsize
+
+
+def _checksum_in_pieces(data: Array) -> bytes:
+    digest = xxhash.xxh3_128()
+    for start in range(0, len(data), _PIECE):
+        digest.update(data[start : start + _PIECE].data)
+        release_pages(data[start : start + _PIECE])
     return bytes(digest.digest())
 
 
@@ -41,15 +63,16 @@ class Digests:
     def describe_array(self, array: Array, is_constant: bool) -> object:
         if array.dtype.hasobject:
             return os.urandom(DIGEST_SIZE)
-        span = sum((extent - 1) * stride for extent, stride in zip(array.shape, array.strides)) + array.itemsize
+        span = _span(array)
         if array.nbytes <= _SMALL or span > _SPARSE * array.nbytes or min(array.strides) < 0:
             return array.dtype.str, array.shape, checksum(array.tobytes())
         place = (array.__array_interface__["data"][0], span)
         if not (digest := self._known.get(place)):
             first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
-            digest = checksum(np.lib.stride_tricks.as_strided(first, (span,), (1,)).data)
+            digest = _checksum_in_pieces(np.lib.stride_tricks.as_strided(first, (span,), (1,)))
             if is_constant:
                 self._remember(array, place, digest)
+        release_pages(array)
         strides = [stride for extent, stride in zip(array.shape, array.strides) if extent > 1]
         return array.dtype.str, array.shape, strides, digest
 

@@ -15,7 +15,7 @@ import numpy as np
 from nnpydelegate.backend.code import MappedFile
 from nnpydelegate.backend.context import aligned_bytes
 from nnpydelegate.nnapi import Array
-from nnpydelegate.store.digests import DIGEST_SIZE, Digests, checksum
+from nnpydelegate.store.digests import DIGEST_SIZE, Digests, checksum, release_pages
 from nnpydelegate.store.folder import WEIGHTS, Folder
 
 _BYTES_BETWEEN_TRIMS = 256 * 2**20
@@ -55,6 +55,8 @@ class SharedWeights:
         key = weight_key(self._digests, layout, sources)
         if (packed := self.find(key)) is None:
             packed = self._keep(key, make())
+            for source in sources:
+                release_pages(source)
         return key, packed
 
     def find(self, key: str) -> Array | None:
