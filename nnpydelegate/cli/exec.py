@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Becomes the program, so that its streams, signals and exit status are its own."""
-    program = [*arguments.program, *getattr(arguments, "after_dashes", ())]
+    program = [*arguments.program, *arguments.after_dashes]
     if not program:
         raise UsageError("name the program to run, as in: nnpydelegate exec -- python app.py")
     check_options(common.delegate_options(arguments))

@@ -43,7 +43,7 @@ def adopt(interpreter: object, options: dict[str, Any], wrapped: Callable[[Any],
     def wrap_or_warn(interpreter: object) -> None:
         try:
             wrap(interpreter, **options)
-        except Error as error:
+        except (Error, RuntimeError) as error:
             if options.get("strict") or options.get("require_full"):
                 raise
             warnings.warn(f"nnpydelegate leaves an interpreter as it is: {error}", RuntimeWarning, stacklevel=4)

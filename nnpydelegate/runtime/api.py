@@ -55,7 +55,8 @@ def unwrap(interpreter: AnyInterpreter) -> AnyInterpreter:
 
 def get_report(interpreter: object) -> Report:
     """Where each node runs now and why, including any fallback so far."""
-    return build_report(*run_facts([attachment.placement for attachment in attachments_of(interpreter)]))
+    facts = run_facts([attachment.placement for attachment in attachments_of(interpreter)])
+    return build_report(*facts, signatures={each.subgraph: each.key for each in reversed(host.signatures(interpreter))})
 
 
 def attachments_of(interpreter: object) -> list[Attachment]:

@@ -7,13 +7,16 @@ from typing import Any
 
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.runtime import host
+from nnpydelegate.runtime.reuse import MemoryReuse
 
 _CONSTANT = "tensor {} is a constant, which the backends have compiled in: unwrap, change it, and wrap again"
+_OVERWRITTEN = "a later node reuses the memory of tensor {}: set experimental_preserve_all_tensors to read it"
 
 
 @dataclass(frozen=True)
 class Guards:
     constants: frozenset[int] = frozenset()  # of the main subgraph, which may not be written
+    reuse: MemoryReuse | None = None  # of the main subgraph, whose overwritten tensors may not be read
     shared: frozenset[int] | None = None  # the main subgraph's shared state, if the interpreter has any
     first_use: Callable[[host.Interpreter], None] | None = None  # to be called before the first allocation
 
@@ -25,7 +28,7 @@ def guards_of(interpreter: host.Interpreter) -> Guards:
 def guard(interpreter: host.Interpreter, **changes: Any) -> None:
     """The checks live in a subclass, because methods set on the object would keep it alive until a collection."""
     guards = interpreter._nnpydelegate_guards = replace(guards_of(interpreter), **changes)
-    own_class = getattr(type(interpreter), "_nnpydelegate_base", type(interpreter))
+    own_class: Any = getattr(type(interpreter), "_nnpydelegate_base", type(interpreter))
     interpreter.__class__ = own_class if guards == Guards() else _guarded(own_class)
 
 
@@ -33,6 +36,11 @@ def begin_use(interpreter: host.Interpreter) -> None:
     if action := guards_of(interpreter).first_use:
         guard(interpreter, first_use=None)
         action(interpreter)
+
+
+def _check_readable(reuse: MemoryReuse, index: int) -> None:
+    if reuse.is_overwritten(index):
+        raise UsageError(_OVERWRITTEN.format(index))
 
 
 @functools.cache
@@ -50,16 +58,25 @@ def _guarded(base: Any) -> Any:
                 raise UsageError(_CONSTANT.format(tensor_index))
             return base.set_tensor(self, tensor_index, *rest, **named)
 
+        def get_tensor(self, tensor_index: int, *rest: Any, **named: Any) -> Any:
+            reuse = self._nnpydelegate_guards.reuse
+            if reuse and tensor_index.__index__() in reuse.passing and not any((*rest, *named.values())):
+                _check_readable(reuse, tensor_index.__index__())
+            return base.get_tensor(self, tensor_index, *rest, **named)
+
         def tensor(self, tensor_index: int, *rest: Any, **named: Any) -> Callable[[], Any]:
             view: Callable[[], Any] = base.tensor(self, tensor_index, *rest, **named)
 
-            def view_read_only_if_constant() -> Any:
+            def checked_view() -> Any:
+                guards, index = self._nnpydelegate_guards, tensor_index.__index__()
+                if guards.reuse and index in guards.reuse.passing:
+                    _check_readable(guards.reuse, index)
                 array = view()
-                if tensor_index.__index__() in self._nnpydelegate_guards.constants:
+                if index in guards.constants:
                     array.flags.writeable = False
                 return array
 
-            return view_read_only_if_constant
+            return checked_view
 
         def resize_tensor_input(self, input_index: int, *rest: Any, **named: Any) -> Any:
             if input_index.__index__() in (self._nnpydelegate_guards.shared or ()):

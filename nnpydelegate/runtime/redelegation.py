@@ -70,14 +70,18 @@ class Redelegation:
                     if contents.base is None or memory.any():  # writing zeros would make untouched pages real
                         memory[...] = contents
 
-    def apply_only(self, delegates: Sequence[int]) -> set[int]:
-        """Apply exactly these delegates, in order, and return those that hold a node. As ever, one may decline."""
+    def apply_only(self, delegates: Sequence[int], last: Callable[[Subgraph], None]) -> set[int]:
+        """Apply exactly these delegates, in order, and return those that hold a node. As ever, one may decline.
+
+        `last` is called inside each subgraph once it has its final nodes.
+        """
         errors: list[RuntimeError] = []
         applied: set[int] = set()
 
         def finish(subgraph: Subgraph) -> None:
             applied.update(subgraph.delegated_nodes())
             scratch.retire_replaced_nodes(subgraph)
+            last(subgraph)
 
         with self.keeping_contents():
             self._strip()

@@ -20,6 +20,7 @@ from nnpydelegate.runtime.interception import Interception
 from nnpydelegate.runtime.layout import check_layout, preserves_all_tensors
 from nnpydelegate.runtime.reader import LiveReader
 from nnpydelegate.runtime.redelegation import Redelegation
+from nnpydelegate.runtime.reuse import MemoryReuse
 from nnpydelegate.runtime.subgraph import Subgraph
 from nnpydelegate.tflite.graph import Signature
 
@@ -185,9 +186,15 @@ class InterpreterSession:
         busy = _busy(delegates)
         if not busy and not self._in_use and not self._owes_defaults:
             return  # the interpreter stays exactly as it is
+        outputs = host.main_outputs(interpreter)
+
+        def watch_memory(subgraph: Subgraph) -> None:
+            if subgraph.index == 0:
+                guard(interpreter, reuse=MemoryReuse(subgraph, outputs) if busy else None)
+
         self._in_use += busy
         addresses = [address_of(entry) for entry in delegates if isinstance(entry, int) or entry in busy]
-        applied = self._redelegation(interpreter).apply_only([*addresses, *self.defaults])
+        applied = self._redelegation(interpreter).apply_only([*addresses, *self.defaults], watch_memory)
         self._in_use, self._owes_defaults = busy, False
         abi.return_freed_memory()  # such as the weights that XNNPACK had packed
         if any(attachment.address not in applied for attachment in _busy(delegates)):

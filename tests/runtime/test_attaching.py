@@ -193,6 +193,12 @@ def test_misuse_is_explained():
         nd.Delegate(backends=[])._get_native_delegate_pointer()
 
 
+def test_a_compiled_model_is_shown_the_way():
+    compiled_model = pytest.importorskip("ai_edge_litert.compiled_model")
+    with pytest.raises(nd.UsageError, match=r"(?s)CompiledModel takes no delegate.*wrap\(Interpreter"):
+        nd.wrap(object.__new__(compiled_model.CompiledModel))
+
+
 def test_importing_is_light():
     script = """
         import subprocess, sys

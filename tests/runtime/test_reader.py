@@ -15,7 +15,7 @@ from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model
 from support.data import MODEL_NAMES, model_path
 from support.delegation import ROW, Spy, chain, chain_model, kernel_count, loop_model, lstm_model
-from support.runtime import RUNTIME, Interpreter, allocated, run
+from support.runtime import Interpreter, allocated, run
 
 
 def read_live(interpreter):
@@ -94,8 +94,9 @@ def test_constants_view_the_file_and_outlive_it_and_the_interpreter(fate, tmp_pa
     assert not mappings()
 
 
-@pytest.mark.skipif(RUNTIME == "tflite_runtime", reason="it has no quantization in blocks")
 def test_weights_quantized_in_blocks():
+    if "block_size" not in allocated(chain_model()).get_input_details()[0]["quantization_parameters"]:
+        pytest.skip("this runtime has no quantization in blocks")
     b, scales = ModelBuilder(), np.float16([[0.5, 1], [2, 4]])
     weights = b.int4_constant(np.arange(128).reshape(2, 64) % 16 - 8, scales)
     model = b.build(b.op("FULLY_CONNECTED", [b.input([1, 64]), weights, None], [1, 2], version=13))

@@ -1,5 +1,6 @@
 """Reading and writing a wrapped interpreter's tensors is right, or raises."""
 
+import contextlib
 import ctypes
 import warnings
 
@@ -45,6 +46,24 @@ def test_a_tensor_inside_a_partition_cannot_be_read(resolver, has_run):
             for use in (interpreter.get_tensor, lambda index: interpreter.tensor(index)()):
                 with pytest.raises(ValueError, match="null"):
                     use(index)
+
+
+@pytest.mark.parametrize("resolver", [OpResolverType.AUTO, NO_XNNPACK])
+def test_a_tensor_between_partitions_is_right_or_cannot_be_read(resolver):
+    b = ModelBuilder()
+    x = b.input([1, 3], name="0")
+    for count in range(1, 9):
+        x = b.op("ADD", [x, [1.0]], [1, 3], name=str(count))
+    interpreter = nd.wrap(allocated(b.build(x), resolver), backends=[Spy()], exclude=[1, 3, 4, 6])
+    run(interpreter, [ROW])
+    readable = []
+    for detail in interpreter.get_tensor_details():
+        for read in (interpreter.get_tensor, lambda index: interpreter.tensor(index)().copy()):
+            with contextlib.suppress(ValueError):
+                count, value = int(detail["name"]), read(detail["index"])
+                np.testing.assert_array_equal(value, ROW + count)
+                readable.append(count)
+    assert {0, 7, 8} <= set(readable)
 
 
 def test_a_tensor_sized_while_running_does_not_keep_its_old_value():
