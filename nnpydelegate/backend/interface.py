@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from nnpydelegate.backend.context import Context
 from nnpydelegate.backend.patterns import Chain, Pattern, find_chains
@@ -24,6 +25,14 @@ class Backend(ABC):
     dynamic_shapes: bool = False
     # Chains of two or more operation types to offer to `check_pattern`, such as (Op.CONV_2D, Op.ADD, Op.RELU).
     claimed_patterns: Sequence[Pattern] = ()
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        """Notes the constructor's arguments, so that cache keys have them wherever the backend keeps them."""
+        if (arguments or options) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+        backend = super().__new__(cls)
+        object.__setattr__(backend, "_created_with", (arguments, options))
+        return backend
 
     @abstractmethod
     def check(self, op: Operation) -> None:

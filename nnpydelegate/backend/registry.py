@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 
 from nnpydelegate.backend.interface import Backend
@@ -61,7 +62,7 @@ def create_backend(name: str, /, **options: object) -> Backend:
 
 def _check_options(name: str, factory: Factory, options: dict[str, object]) -> None:
     try:
-        signature = inspect.signature(factory)
+        signature = _signature(factory)
     except ValueError:  # a native function has none, and checks its arguments itself
         return
     try:
@@ -69,6 +70,14 @@ def _check_options(name: str, factory: Factory, options: dict[str, object]) -> N
     except TypeError as error:
         known = ", ".join(signature.parameters) or "none"
         raise UsageError(f"backend {name!r}: {error} (its options: {known})") from None
+
+
+def _signature(factory: Factory) -> inspect.Signature:
+    """`Backend.__new__` takes anything, so a subclass's options are those of its `__init__`."""
+    if not (isinstance(factory, type) and factory.__new__ is Backend.__new__):
+        return inspect.signature(factory)
+    initializer = inspect.getattr_static(factory, "__init__")
+    return inspect.Signature() if initializer is object.__init__ else inspect.signature(partial(initializer, None))
 
 
 def _load(name: str) -> Factory:

@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     except ModelError as error:
         raise ModelError(f"{arguments.model}: {error}") from error
     common.say(*result.lines())
-    if result.ok:
-        return 0
+    if not result.faults:
+        return 0 if result.ok else 1
     nodes = (address(node.subgraph, node.index) for node in result.culprits)
     common.say(f"On the command line: --exclude {','.join(nodes)}")
     sources = [arguments.model, *(path for _, path in arrays.input_files(arguments))]

@@ -1,10 +1,12 @@
 """Between quantized values and the real numbers that they stand for."""
 
 import dataclasses
+import math
 
 import numpy as np
 
 from nnpydelegate.nnapi import Array
+from nnpydelegate.nnapi.operand import unpack_int4
 from nnpydelegate.tflite.graph import Tensor, TensorType
 
 _INTEGERS = (TensorType.INT8, TensorType.UINT8, TensorType.INT16, TensorType.INT32, TensorType.INT64)
@@ -12,6 +14,11 @@ _INTEGERS = (TensorType.INT8, TensorType.UINT8, TensorType.INT16, TensorType.INT
 
 def is_quantized(tensor: Tensor) -> bool:
     return tensor.quantization is not None and tensor.type in _INTEGERS and tensor.sparsity is None
+
+
+def step(tensor: Tensor) -> float:
+    """The real distance between two neighbouring values, or 0 if the tensor is not quantized."""
+    return float(tensor.quantization.scales[0]) if tensor.quantization and is_quantized(tensor) else 0.0
 
 
 def to_real(tensor: Tensor, value: Array) -> Array:
@@ -33,6 +40,9 @@ def from_real(tensor: Tensor, value: Array) -> Array:
 
 def as_float(tensor: Tensor, is_dynamic_range: bool) -> Tensor:
     """Dynamic-range weights are signed and symmetric, even in the old files that declare them uint8."""
+    if tensor.type is TensorType.INT4 and tensor.data is not None and tensor.quantization:
+        values = unpack_int4(tensor.data)[: math.prod(tensor.shape)].reshape(tensor.shape)
+        tensor = dataclasses.replace(tensor, type=TensorType.INT8, data=values)
     if not is_quantized(tensor):
         return tensor
     data = tensor.data

@@ -15,7 +15,7 @@ class Culprit:
 
 @dataclass(frozen=True, eq=False)
 class Fault:
-    """One node that is wrong by itself, or the smallest run of nodes that is wrong only when compiled together."""
+    """One node or pattern that is wrong by itself, or the smallest run of nodes that is wrong only when fused."""
 
     backend: str
     culprits: tuple[Culprit, ...]
@@ -38,7 +38,8 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return not self.faults
+        """A check of nothing is no pass."""
+        return self.checked > 0 and not self.faults
 
     def __bool__(self) -> bool:
         return self.ok
@@ -55,7 +56,7 @@ class Verification:
     def lines(self) -> list[str]:
         notes = [f"Note: {note}." for note in self.notes]
         if not self.checked:
-            return ["Nothing to check: no node that runs here is delegated.", *notes]
+            return ["FAILED: nothing was checked, since no node that runs here is delegated.", *notes]
         checked = count(self.checked, "delegated node")
         if self.ok:
             return [f"OK: no fault in {checked}.", *notes]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnpydelegate.nnapi import Array
-from nnpydelegate.tflite.graph import Node, Tensor
+from nnpydelegate.tflite.graph import Node, Tensor, TensorType
 from nnpydelegate.verification.floating import is_quantized
 
 FLOAT_TOLERANCE = 1e-4  # of an element's size plus the largest element's
 HALF_FLOAT_TOLERANCE = 1e-2
 CANCELLATION = 1e-2  # a result can be tiny though its terms were not, so this share of the largest input counts too
 MASK = 1e8  # larger values, such as attention's -1e9, say nothing about the size of their neighbours
-_INFINITY = float(np.finfo(np.float32).max)  # many of TFLite's kernels clamp to this
 
 # TFLite's 16-bit kernels interpolate in small tables, and its integer recurrences round many times.
 _FROM_TABLES = {"EXP", "GELU", "LOG", "LOG_SOFTMAX", "LOGISTIC", "RSQRT", "SOFTMAX", "TANH"}
@@ -28,7 +27,8 @@ def allowed_error(
     if expected.dtype.kind == "f":
         tolerance = HALF_FLOAT_TOLERANCE if allow_fp16 or expected.dtype == np.float16 else FLOAT_TOLERANCE
         terms = max((_largest(value) for value in inputs if value.dtype.kind == "f"), default=0.0)
-        return tolerance * (np.abs(finite(expected), dtype=np.float64) + _largest(expected) + CANCELLATION * terms)
+        sizes = np.where(np.isfinite(expected), np.abs(expected, dtype=np.float64), 0)
+        return tolerance * (sizes + _largest(expected) + CANCELLATION * terms)
     if not is_quantized(tensor):
         return 0
     steps = 1 if operations == 1 else 2 * operations  # a decomposition rounds its intermediate results too
@@ -37,17 +37,23 @@ def allowed_error(
     return steps * _STEPS_RECURRENT if node.op in _RECURRENT else steps
 
 
+def rounds_once(node: Node) -> bool:
+    """Whether a quantized result should be the nearest to the exact one, which tables and recurrences are not."""
+    is_from_table = node.op in _FROM_TABLES and node.outputs[0].type is TensorType.INT16
+    return not (is_from_table or node.op in _RECURRENT or node.op == "WHILE")
+
+
 def errors(actual: Array, expected: Array) -> Array:
-    """Absolute differences. NaN equals NaN, and is infinitely far from anything else."""
-    ours, theirs = (np.clip(value.astype(np.float64), -_INFINITY, _INFINITY) for value in (actual, expected))
-    return np.where(np.isnan(ours) & np.isnan(theirs), 0.0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf))
+    """Absolute differences. A NaN or an infinity equals itself, and is infinitely far from anything else."""
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        differences = np.abs(ours - theirs)
+    is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    return np.where(is_same, 0.0, np.where(np.isnan(differences), np.inf, differences))
 
 
-def finite(value: Array) -> Array:
-    """With zeros for NaN and infinity. It is the same object if there are none."""
-    if value.dtype.kind != "f" or (is_finite := np.abs(value, dtype=np.float64) < _INFINITY).all():
-        return value
-    return np.where(is_finite, value, np.zeros((), value.dtype))
+def largest_finite_error(actual: Array, expected: Array) -> float:
+    return _largest(errors(actual, expected))
 
 
 def describe_mismatch(actual: Array, expected: Array, allowed: Array | float) -> str | None:
@@ -79,5 +85,5 @@ def settle_ties(node: Node, tensor: Tensor, actual: Array, expected: Array, inpu
 
 
 def _largest(value: Array) -> float:
-    sizes = np.abs(value, dtype=np.float32)
+    sizes = np.abs(value, dtype=np.float64)
     return float(np.max(sizes, initial=0, where=sizes < MASK))

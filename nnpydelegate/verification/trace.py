@@ -1,46 +1,59 @@
 """The value of every tensor, as the reference kernels compute it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache
-from types import SimpleNamespace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from nnpydelegate.base.errors import Error
 from nnpydelegate.nnapi import Array
 from nnpydelegate.tflite.entry import find_entry, seeded_values
-from nnpydelegate.tflite.graph import Graph, ModelFile, Node, Tensor
+from nnpydelegate.tflite.graph import Graph, ModelFile, Node
 from nnpydelegate.tflite.interpreter import run_once, runtime_errors
-from nnpydelegate.tflite.options import SUBGRAPH_SUFFIX, called_subgraphs, is_described
-from nnpydelegate.tflite.writer import write_model, write_nodes
+from nnpydelegate.tflite.options import is_described
+from nnpydelegate.tflite.writer import with_callees, write_model, write_nodes
+from nnpydelegate.verification.excerpt import Values
+from nnpydelegate.verification.nonfinite import LARGEST
+from nnpydelegate.verification.rewriting import Rewriter, without_blocks
 
-Values = dict[Tensor, Array]
+_FIRST_PASSES = 16  # of a loop; after those, each power of two and the last pass are traced
+_MOST_PASSES = 4096
+_MOST_TRACES = 48  # of one subgraph, however many nodes call it
 
 
 class Tracer:
-    """Traces subgraphs. A loop's body is traced on its first pass, and both branches of an IF on the IF's inputs."""
+    """Traces subgraphs. A loop's body is traced on several passes, and both branches of an IF on the IF's inputs."""
 
     def __init__(self, model: ModelFile, seed: int) -> None:
         self.model, self.seed = model, seed
-        self.traces: dict[int, Values] = {}  # by subgraph index
+        self.traces: dict[int, list[Values]] = {}  # by subgraph index: one for each traced call, all of one shape
+        self.passes: defaultdict[Node, int] = defaultdict(int)  # the most that each loop made
         self.skipped: set[Node] = set()  # those that the reference kernels cannot run
         self.notes: list[str] = []
         self._can_run = cache(self._can_run_uncached)
 
-    def trace_model(self, inputs: Sequence[ArrayLike] | None, signature: str | None) -> None:
-        """The inputs are for the named signature or the main subgraph. Every other signature gets seeded ones."""
+    def trace_model(self, inputs: Sequence[ArrayLike] | None, signature: str | None) -> Graph:
+        """The inputs are for the named signature or the main subgraph, which is returned. Others get seeded ones."""
         entry = find_entry(self.model, signature)
         self._trace(entry.graph, None if inputs is None else entry.check_inputs(inputs))
         for index in [0, *(other.subgraph for other in self.model.signatures)]:
-            self._try_trace(self.model.subgraphs[index], None)
+            if index not in self.traces:
+                self._try_trace(self.model.subgraphs[index], None)
+        return entry.graph
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _try_trace(self, graph: Graph, inputs: Sequence[Array] | None) -> None:
-        if graph.index not in self.traces:
+        if len(self.traces.get(graph.index, ())) < _MOST_TRACES:
             try:
                 self._trace(graph, inputs)
             except Error as error:
-                self.notes.append(f"subgraph {graph.index} was not checked: {error}")
+                self._note(f"subgraph {graph.index} was not checked{' again' * (graph.index in self.traces)}: {error}")
 
     def _trace(self, graph: Graph, inputs: Sequence[Array] | None) -> None:
         nodes = [node for node in graph.nodes if self._can_run(node)]
@@ -53,47 +66,76 @@ class Tracer:
         wanted += [tensor for tensor in graph.tensors if tensor.is_variable]
         exposed = dataclasses.replace(graph, nodes=nodes, inputs=tuple(values), outputs=tuple(wanted))
         with runtime_errors(f"subgraph {graph.index} on the reference kernels"):
-            values |= zip(wanted, run_once(self._with_callees(exposed), list(values.values())))
-        self.traces[graph.index] = values
+            values |= zip(wanted, run_once(_written(exposed), list(values.values())))
+        _restore_infinities(nodes, values)
+        earlier = self.traces.setdefault(graph.index, [])
+        if earlier and any(value.shape != earlier[0][tensor].shape for tensor, value in values.items()):
+            self._note(f"subgraph {graph.index} was checked only at the shapes of its first call")
+            return
+        earlier.append(values)
         self.skipped.update(skipped)
-        self.notes += [
-            f"the reference kernels cannot run node {node.index} ({node.op}) of subgraph {graph.index}: "
-            "only XNNPACK, if it has the op, can judge it, and the nodes after it were fed seeded values"
-            for node in skipped
-        ]
+        for node in skipped:
+            self._note(
+                f"the reference kernels cannot run node {node.index} ({node.op}) of subgraph {graph.index}: "
+                "only XNNPACK, if it has the op, can judge it, and the nodes after it were fed seeded values"
+            )
         for node in nodes:
-            for index in called_subgraphs(node):
-                self._trace_callee(node, self.model.subgraphs[index], values)
+            if node.subgraphs:
+                self._trace_callees(node, values)
 
-    def _trace_callee(self, node: Node, callee: Graph, values: Values) -> None:
+    def _trace_callees(self, node: Node, values: Values) -> None:
         arguments = node.inputs[1:] if node.op == "IF" else node.inputs
         known = [values.get(tensor, tensor.data) for tensor in arguments if tensor]
         inputs = [value for value in known if value is not None]
-        self._try_trace(callee, inputs if len(inputs) == len(callee.inputs) else None)
+        for callee in node.subgraphs:
+            self._try_trace(callee, inputs if len(inputs) == len(callee.inputs) else None)
+        if node.op == "WHILE" and len(inputs) == len(known):
+            condition, body = node.subgraphs
+            try:
+                for later, goes_on in self._later_passes(node, inputs):
+                    for callee in (condition, body) if goes_on else (condition,):
+                        self._try_trace(callee, later)
+            except Error as error:
+                self._note(f"the later passes of node {node.index} (WHILE) were not checked: {error}")
+
+    def _later_passes(self, loop: Node, inputs: list[Array]) -> Iterator[tuple[list[Array], bool]]:
+        """The inputs of the passes to trace after the first, and whether the body runs on them."""
+        condition, body = map(_written, loop.subgraphs)
+        skipped = None  # the latest pass, if it was not traced
+        for number in range(_MOST_PASSES):
+            with runtime_errors(f"its pass {number + 1}"):
+                goes_on = run_once(condition, inputs)[0].all()
+                following = run_once(body, inputs) if goes_on else []
+            if not goes_on:
+                yield from [(skipped, True)] if skipped else []
+                yield from [(inputs, False)] if number else []
+                return
+            self.passes[loop] = max(self.passes[loop], number + 1)
+            skipped = None if number < _FIRST_PASSES or number.bit_count() == 1 else inputs
+            if number and not skipped:
+                yield inputs, True
+            inputs = following
 
     def _can_run_uncached(self, node: Node) -> bool:
         if not is_described(node):
             return False
         if node.is_custom:
             return _reference_kernels_have(node)
-        callees = (self.model.subgraphs[index] for index in called_subgraphs(node))
-        return all(self._can_run(inner) for callee in callees for inner in callee.nodes)
+        return all(self._can_run(inner) for callee in node.subgraphs for inner in callee.nodes)
 
-    def _with_callees(self, main: Graph) -> bytes:
-        """A model whose main subgraph is this one, followed by the subgraphs that it needs."""
-        graphs = [main]
-        positions: dict[int, int] = {}
-        for graph in graphs:  # grows while it is read
-            for index in (index for node in graph.nodes for index in called_subgraphs(node)):
-                if index not in positions:
-                    positions[index] = len(graphs)
-                    graphs.append(self.model.subgraphs[index])
 
-        def redirected(node: Node) -> Node:
-            options = {k: positions[v] if k.endswith(SUBGRAPH_SUFFIX) else v for k, v in vars(node.options).items()}
-            return dataclasses.replace(node, options=SimpleNamespace(**options))
+def _written(graph: Graph) -> bytes:
+    return write_model(with_callees(Rewriter(without_blocks).graph(graph)))
 
-        return write_model(ModelFile([dataclasses.replace(g, nodes=list(map(redirected, g.nodes))) for g in graphs]))
+
+def _restore_infinities(nodes: Sequence[Node], values: Values) -> None:
+    """Many reference kernels clamp an infinity to the largest float, where a stock interpreter hands it on."""
+    for node in nodes:
+        result = values.get(node.outputs[0]) if node.outputs and hasattr(node.options, "activation") else None
+        if result is not None and result.dtype == np.float32 and (clamped := np.abs(result) == LARGEST).any():
+            sources = (values.get(tensor, tensor.data) for tensor in node.inputs if tensor)
+            if not any(x is not None and x.dtype == np.float32 and (np.abs(x) == LARGEST).any() for x in sources):
+                values[node.outputs[0]] = np.where(clamped, np.copysign(np.float32(np.inf), result), result)
 
 
 def _reference_kernels_have(custom: Node) -> bool:

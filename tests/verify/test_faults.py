@@ -164,7 +164,7 @@ def test_a_check_that_raises_is_a_fault(others, checked):
     assert (named(result), result.checked) == ([(0, 4, "TANH")], checked)
     assert "node 4 (TANH) on careless: check failed on TANH: IndexError" in str(result)
     assert named(nd.verify(result.faults[0].reproducer, result.faults[0].inputs, backends=backends)) == [(0, 0, "TANH")]
-    assert nd.verify(FLOAT, backends=backends, exclude=result.exclude).ok
+    assert not nd.verify(FLOAT, backends=backends, exclude=result.exclude).faults
 
 
 @pytest.mark.parametrize("sample", [sample_models.lstm, sample_models.loop, sample_models.compressed_weights])

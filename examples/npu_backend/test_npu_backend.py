@@ -1,0 +1,5 @@
+import nnpydelegate as nd
+
+
+class TestNpuBackend(nd.testing.BackendConformance):
+    backend = "npu"
