@@ -12,7 +12,7 @@ import numpy as np
 from nnpydelegate.backend import Backend, Bindable, Call, Context, Run, Unsupported, check_model, compile_model
 from nnpydelegate.backend.marker import Marker
 from nnpydelegate.backend.registry import create_backend
-from nnpydelegate.nnapi import Array, Model, Op, Operand
+from nnpydelegate.nnapi import Array, Model, Op, Operand, OperandType
 from nnpydelegate.nnapi.levels import level_name
 from nnpydelegate.testing.cases import GeneratedCase, Style, draw_case, types_of
 from nnpydelegate.testing.comparison import Expectation
@@ -29,6 +29,8 @@ STYLE_SHARES = {
     Style.EMPTY: 0.25,
 }
 DRAWS_PER_CASE = 8  # how far to look for cases that a choosy backend takes
+# Most of a model's work, and where backends are choosiest. These get twice the large cases, and a longer search.
+LAYERS = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED)
 UNWRITTEN = Marker(0x5A)
 
 
@@ -75,28 +77,35 @@ def run_generated(backend: Backend, op: Op, cases_per_type: int = CASES_PER_TYPE
 
 
 def cases_for(backend: Backend, op: Op, cases_per_type: int) -> Iterator[GeneratedCase]:
-    """The cases of an operation, and of the backend's patterns that start with it.
-
-    Where the backend declines some, more are drawn, until it has had as many as one that takes them all.
-    """
+    """The cases of an operation, and of the backend's patterns that start with it."""
     patterns = [[type for type in pattern if isinstance(type, Op)] for pattern in backend.claimed_patterns]
     chains = [chain for chain, whole in zip(patterns, backend.claimed_patterns) if chain == [op, *whole[1:]]]
     for chain in ([op], *chains):
         for type in types_of(op, Style.PLAIN):
-            is_taken = len(chain) > 1  # few draws may suit a pattern, and it was asked for
-            for style, share in STYLE_SHARES.items():
-                if type not in types_of(op, style) or (len(chain) > 1 and style not in (Style.PLAIN, Style.LARGE)):
-                    continue
-                wanted, taken = math.ceil(cases_per_type * share), 0
-                for number in range(wanted * DRAWS_PER_CASE):
-                    if number >= wanted and (taken == wanted or not is_taken):
-                        break
-                    case = draw_case(chain, type, style, number, backend.feature_level)
-                    if not (refusal := _refusal(backend, case)) or refusal.status == "failed":
-                        taken, is_taken = taken + 1, True
-                    elif number >= wanted:
-                        continue
-                    yield case
+            yield from _cases_of_type(backend, chain, type, cases_per_type)
+
+
+def _cases_of_type(backend: Backend, chain: Sequence[Op], type: OperandType, count: int) -> Iterator[GeneratedCase]:
+    """A backend that takes one case gets as many as one that takes them all: more are drawn for those it declines."""
+    is_taken = False
+    for style in STYLE_SHARES if len(chain) == 1 else (Style.PLAIN, Style.LARGE):
+        if type not in types_of(chain[0], style):
+            continue
+        is_layer = chain[0] in LAYERS
+        wanted, taken = math.ceil(count * STYLE_SHARES[style] * (2 if is_layer and style is Style.LARGE else 1)), 0
+        # Those of `listed` are reported even when declined. After `tried` declined ones, the rest are given up.
+        listed = wanted if style is Style.PLAIN else 1
+        tried = wanted * (DRAWS_PER_CASE if is_layer or len(chain) > 1 else 1) if style is Style.PLAIN else 1
+        for number in range(wanted * DRAWS_PER_CASE):
+            if taken == wanted or (number >= tried and not is_taken):
+                break
+            case = draw_case(chain, type, style, number, backend.feature_level)
+            refusal = _refusal(backend, case)
+            is_declined = refusal is not None and refusal.status == "declined"
+            if not is_declined:
+                taken, is_taken = taken + 1, True
+            if not is_declined or number < listed:
+                yield case
 
 
 def run_generated_case(backend: Backend, judge: Backend, case: GeneratedCase) -> CaseResult:

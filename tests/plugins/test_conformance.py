@@ -14,27 +14,38 @@ from nnpydelegate.backend.registry import create_backend
 from nnpydelegate.cli import main
 from nnpydelegate.nnapi import Op
 from nnpydelegate.nnapi.specs import SPECS
-from nnpydelegate.testing.cases import generate
-from nnpydelegate.testing.conformance import run_generated
+from nnpydelegate.testing.cases import Style, draw_case, generate, types_of
+from nnpydelegate.testing.cases.draw import F32, I8, I32
+from nnpydelegate.testing.conformance import LAYERS, run_generated, run_generated_case
 from support.data import data_path
 from support.extras import extra_backend
+from support.planning import Claiming
 
 
+@pytest.mark.one_runtime
 class TestReference(nd.testing.BackendConformance):
     backend = "reference"
     cases_per_type = 1
 
 
-class TestJit(nd.testing.BackendConformance):
-    backend = "jit"
-    cases_per_type = 1
+def sampled_cases():
+    """Each case costs a compilation, so the costlier styles are drawn only in the types where they find most."""
+    for op in Op:
+        yield from generate(op, 1)
+        for style, types in [(Style.EXTREME, (F32, I32)), (Style.INVALID, (F32, I32)), (Style.EMPTY, (F32,))]:
+            yield from (draw_case([op], type, style, 0, nd.EXTENDED) for type in types_of(op, style) if type in types)
+        yield from generate(op, 2, style=Style.STORED)
+    for op in (*LAYERS, Op.ADD, Op.MEAN, Op.AVERAGE_POOL_2D):
+        yield from (draw_case([op], type, Style.LARGE, 1, nd.EXTENDED) for type in (F32, I8))
 
 
-class TestOnnxRuntime(nd.testing.BackendConformance):
-    cases_per_type = 2
-
-    def create_backend(self):
-        return extra_backend("onnxruntime")
+@pytest.mark.one_runtime
+@pytest.mark.parametrize("name", ["jit", "onnxruntime"])
+def test_a_built_in_backend_passes(name):
+    backend, judge = create_backend(name) if name == "jit" else extra_backend(name), create_backend("reference")
+    results = [run_generated_case(backend, judge, case) for case in sampled_cases()]
+    assert [f"{name}: {detail}" for name, status, detail in results if status == "failed"] == []
+    assert sum(result.status == "passed" for result in results) > 350
 
 
 def test_every_case_is_valid_and_every_operation_has_one_at_its_own_level():
@@ -87,7 +98,8 @@ def gives_nan(right, inputs, outputs):
 
 @pytest.mark.parametrize("fault", [writes_nothing, changes_its_input, raises, gives_nan])
 def test_a_fault_fails_every_case(fault):
-    assert {outcome.status for outcome in run_generated(Faulty(fault), Op.MAXIMUM, 2)} == {"failed"}
+    results = [run_generated_case(Faulty(fault), create_backend("reference"), case) for case in generate(Op.MAXIMUM, 2)]
+    assert {result.status for result in results} == {"failed"}
 
 
 def test_a_result_that_is_returned_or_a_run_that_is_not_is_explained():
@@ -112,8 +124,8 @@ def test_a_bind_that_reads_its_inputs_too_early_fails():
             run.bind = lambda inputs, outputs: run(inputs, outputs) or (lambda: None)
             return run
 
-    outcomes = list(run_generated(Early(None), Op.EXP, 2))
-    assert all("through bind" in outcome.detail for outcome in outcomes)
+    results = [result for result in run_generated(Early(None), Op.EXP, 2) if "empty" not in result.name]
+    assert results and all("through bind" in result.detail for result in results)
 
 
 def test_cases_above_a_backends_level_are_declined():
@@ -121,7 +133,7 @@ def test_cases_above_a_backends_level_are_declined():
     backend.feature_level = 27
     counts = Counter((outcome.name.split("/")[1], outcome.status) for outcome in run_generated(backend, Op.ADD))
     assert counts["FLOAT32", "passed"] >= 4
-    assert counts["FLOAT16", "declined"] == 8
+    assert counts["FLOAT16", "declined"] >= 8 and not counts["FLOAT16", "passed"]
 
 
 SUBCLASSES = """
@@ -170,7 +182,37 @@ def test_the_command_counts_the_vectors_of_a_file(tmp_path, capsys):
     assert result["failures"][0]["case"] == wrong["name"]
 
 
-@pytest.mark.parametrize("words", [[], ["--backend", "nothing"], ["--backend", "reference", "--cases", "missing.gz"]])
+def test_the_command_filters_by_operation_and_gives_totals_for_each(capsys):
+    words = ["conformance", "--backend", "reference", "--op", "cumsum,IF", "--count", "3"]
+    assert main([*words, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert {name: row["passed"] for name, row in result["ops"].items()} == {"CUMSUM": 10, "IF": 3}
+    assert main(words) == 0
+    assert ["IF", "3", "0", "0"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+
+
+def test_the_command_does_not_pass_when_the_backend_ran_nothing(tmp_path, capsys):
+    nd.register_backend("idle", lambda: Claiming("idle", only=()))
+    with gzip.open(data_path("cts/cases.jsonl.gz"), "rt") as file:
+        rejected = [line for line in file if '"expect_failure":true' in line.replace(" ", "")]
+    (tmp_path / "rejected.jsonl").write_text("".join(rejected))
+    assert main(["conformance", "--backend", "idle", "--op", "ADD"]) == 1
+    assert "nothing was tested" in capsys.readouterr().out
+    assert main(["conformance", "--backend", "idle", "--cases", str(tmp_path / "rejected.jsonl"), "--json"]) == 1
+    result = json.loads(capsys.readouterr().out)
+    assert result["passed"] > 0 and (result["failed"], result["ok"]) == (0, False)
+    (tmp_path / "empty.jsonl").touch()
+    assert main(["conformance", "--backend", "reference", "--cases", str(tmp_path / "empty.jsonl")]) != 0
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["--backend", "nothing"],
+        *(["--backend", "reference", *bad] for bad in (["--cases", "missing.gz"], ["--op", "SUM"], ["--count", "0"])),
+    ],
+)
 def test_bad_usage_exits_with_2(words, capsys):
     assert main(["conformance", *words]) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1

@@ -88,11 +88,11 @@ def test_pinned_ahead_of_a_preferred_backend(mine, node):
 
 def test_the_command_passes_a_right_backend_and_fails_maximum_for_minimum(install, capsys):
     install("my_plugin", SOURCE, mine="my_plugin:Mine", wrong="my_plugin:Wrong")
-    assert main(["conformance", "--backend", "mine"]) == 0
+    assert main(["conformance", "--backend", "mine", "--op", "MINIMUM,MAXIMUM,ADD"]) == 0
     capsys.readouterr()
-    assert main(["conformance", "--backend", "wrong"]) == 1
+    assert main(["conformance", "--backend", "wrong", "--op", "MINIMUM", "--op", "maximum"]) == 1
     shown = capsys.readouterr().out
-    assert "MINIMUM" in shown and "MAXIMUM" not in shown
+    assert "FAILED MINIMUM" in shown and "FAILED MAXIMUM" not in shown
 
 
 def test_the_example_is_short_and_conforms(install):
@@ -100,7 +100,7 @@ def test_the_example_is_short_and_conforms(install):
     assert sum(len(file.read_text().splitlines()) for file in files) < 60
     (target,) = re.findall(r'^tiny = "(.*)"', (EXAMPLE / "pyproject.toml").read_text(), re.MULTILINE)
     install("tiny_backend", (EXAMPLE / "tiny_backend.py").read_text(), tiny=target)
-    assert main(["conformance", "--backend", "tiny"]) == 0
+    assert main(["conformance", "--backend", "tiny", "--op", "ADD,SUB,MUL,MAXIMUM,MINIMUM"]) == 0
     assert owners_after_a_correct_run(backends=["tiny"]) == ["tiny", None, "tiny"]
 
 

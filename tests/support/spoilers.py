@@ -1,5 +1,7 @@
 """Backends that get something wrong on purpose."""
 
+import contextlib
+
 import numpy as np
 
 import nnpydelegate as nd
@@ -56,3 +58,28 @@ def with_weights_of(node):
 def together(chosen, other):
     """Only when compiled with the other operation, as a bad fusion would."""
     return lambda op, model: chosen(op, model) and any(other(second, model) for second in model.operations)
+
+
+class Rewritten(nd.Backend):
+    """The reference backend, with a change to each input before a run and to each output after it."""
+
+    name = "rewritten"
+
+    def __init__(self, before=lambda x: x, after=lambda x: x, raises=True):
+        self.before, self.after, self.raises, self.inner = before, after, raises, create_backend("reference")
+        self.contexts = []
+
+    def check(self, op):
+        self.inner.check(op)
+
+    def compile(self, model, context):
+        self.contexts.append(context)
+        right = self.inner.compile(model, context)
+
+        def run(inputs, outputs):
+            with contextlib.suppress(*() if self.raises else (nd.nnapi.NnapiError,)):
+                right([np.asarray(self.before(x)) for x in inputs], outputs)
+            for output in outputs:
+                output[...] = self.after(output)
+
+        return run

@@ -24,7 +24,7 @@ def nodes_of(model):
     return read_model(model).subgraphs[0].nodes
 
 
-@pytest.mark.parametrize(("name", "index"), [("mobilenet_v2_int8", 34), ("mobilenet_v1_025_224_float32", 14)])
+@pytest.mark.parametrize(("name", "index"), [("kws_dscnn_int8", 4), ("mobilenet_v1_025_224_float32", 14)])
 def test_one_spoiled_node_in_a_real_model(name, index):
     path = model_path(name)
     node = nodes_of(path)[index]
