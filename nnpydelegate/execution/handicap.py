@@ -10,35 +10,42 @@ from nnpydelegate.execution.verdicts import Times
 
 MARGIN = 1.05
 
-# Costs are counted in calls from C to an empty Python function, so that they follow the machine's speed.
-# A native call is entered without Python. If it cuts the graph, one more XNNPACK runtime must be started.
-NATIVE_ENTRY, NATIVE_CUT = 0.5, 1.0
-# These figures are for cold caches: weights that fill the L2 cache evict Python's own code on every run.
-PYTHON_ENTRY, PYTHON_CUT = 15, 25
+# A native call's costs in seconds, as found on an x86 server. They are too small to measure during a wrap.
+_NATIVE_ENTRY = 0.2e-6
+_NATIVE_CUT = 0.5e-6  # one more XNNPACK runtime to start
+_NATIVE_PORT = 0.15e-6  # each tensor at the cut, such as a variable, that XNNPACK would have kept to itself
+# Python's costs, in calls from C to an empty Python function, so that they follow the machine's speed.
+# The figures are for cold caches: weights that fill the L2 cache evict Python's own code on every run.
+_PYTHON_ENTRY, _PYTHON_CUT = 15, 25
 _LOOP_BODY = 300  # the body of a WHILE or an IF is prepared again, and often bound again, on every call
+
+
+def cut_seconds(is_native: bool) -> float:
+    return _NATIVE_CUT if is_native else _PYTHON_CUT * racing.callback_seconds()
 
 
 @dataclass(frozen=True)
 class Handicap:
     """By default there is none: once a partition has been handed over, the CPU pays for its boundary too."""
 
-    native_calls: float = 0
-    python_calls: float = 0
+    if_native: float = 0  # seconds
+    if_python: float = 0
     margin: float = 1
 
     @classmethod
     def before_handing_over(cls, compiler: Compiler, is_entry_point: bool) -> Handicap:
-        partition = compiler.partition
-        native, python = NATIVE_ENTRY, float(PYTHON_ENTRY)
+        partition, callback = compiler.partition, racing.callback_seconds()
+        loop = 0 if is_entry_point else _LOOP_BODY * callback
+        native, python = _NATIVE_ENTRY + loop, _PYTHON_ENTRY * callback + loop
         if len(partition.members) < len(compiler.plan.graph.nodes):
-            native, python = native + NATIVE_CUT, python + PYTHON_CUT + len(partition.inputs) + len(partition.outputs)
-        loop = 0 if is_entry_point else _LOOP_BODY
-        return cls(native + loop, python + loop, MARGIN)
+            ports = len(partition.inputs) + len(partition.outputs)
+            native += cut_seconds(is_native=True) + ports * _NATIVE_PORT
+            python += cut_seconds(is_native=False) + ports * callback
+        return cls(native, python, MARGIN)
 
     def charged(self, times: Times) -> float:
         """The backend's seconds, with what its boundary costs."""
-        calls = self.native_calls if times.is_native else self.python_calls
-        return times.backend + calls * racing.callback_seconds()
+        return times.backend + (self.if_native if times.is_native else self.if_python)
 
     def lead(self, times: Times) -> float:
         """Above 1, the backend wins."""

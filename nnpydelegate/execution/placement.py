@@ -97,10 +97,9 @@ class _Placer:
     def _start(self, runner: Runner, live: LiveGraph) -> Refusal | None:
         compiler, key = runner.compiler, _key(runner.partition)
         lowering, backend = compiler.plan.lowering, runner.partition.backend
-        handicap = Handicap.before_handing_over(compiler, live.is_entry_point)
         try:
             if key not in self._passed:
-                contest = Contest(compiler, lowering, handicap, twins=self._twins) if is_on_trial(compiler) else None
+                contest = self._contest(compiler, live) if is_on_trial(compiler) else None
                 if self._options.background and runner.cpu_can_run(runner.planned_shapes):
                     loss = contest and contest.known_loss()
                     return loss.refusal if loss else None
@@ -108,11 +107,15 @@ class _Placer:
                     state = contest.decide() if contest else compiler.model(lowering, backend).compile()
                 if isinstance(state, Declined):
                     return state.refusal
-                self._passed[key] = state, contest and contest.verdict
+                self._passed[key] = state, contest.verdict if contest else None
         except Failed as failed:
-            return replace(self._refusal_for(failed), backend=backend.name)
+            return self._refusal_for(failed)
         runner.start_with(self._passed[key][0])
         return None
+
+    def _contest(self, compiler: Compiler, live: LiveGraph) -> Contest:
+        handicap = Handicap.before_handing_over(compiler, live.is_entry_point)
+        return Contest(compiler, compiler.plan.lowering, handicap, twins=self._twins)
 
     def _vet_together(self, plan: Plan, runners: Sequence[Runner]) -> dict[Partition, Refusal]:
         passed = {runner.compiler: self._passed.get(_key(runner.partition)) for runner in runners}

@@ -125,15 +125,26 @@ class Runner:
     def _meet(self, shapes: Shapes) -> State:
         compiler, options = self.compiler, self.compiler.options
         is_planned = shapes == self.planned_shapes and not self._states
-        may_wait = options.background or (is_on_trial(compiler) and not options.strict and not is_planned)
-        if may_wait and self.cpu_can_run(shapes):
-            pending = Pending(Errand(functools.partial(_attempt, compiler, shapes, is_timed=is_on_trial(compiler))))
+        is_timed = is_on_trial(compiler) or (not is_planned and self._is_unprepared(shapes))
+        if (options.background or (is_timed and not options.strict and not is_planned)) and self.cpu_can_run(shapes):
+            pending = Pending(Errand(functools.partial(_attempt, compiler, shapes, is_timed=is_timed)))
             pending.errand.ask()
             _log.debug("%s: on the CPU until compiled", compiler.title(shapes))
             return self._keep(shapes, pending)
         with signal_errors_kept():
             state = _attempt(compiler, shapes, compiler.plan.lowering if is_planned else None)
         return self._settle(shapes, state)
+
+    def _is_unprepared(self, shapes: Shapes) -> bool:
+        """A compiled file replaces the automatic choice only for the shapes that it holds."""
+        compiler, options, backend = self.compiler, self.compiler.options, self.partition.backend
+        if not options.automatic_if_unprepared or all(backend is not each for each in options.backends):
+            return False
+        try:
+            with signal_errors_kept(), blaming(backend, Reason.COMPILE_FAILED):
+                return not options.store.is_prepared(compiler.model(compiler.lowering_at(shapes), backend).context)
+        except Failed:
+            return False  # it is about to be declined, with its reason
 
     def _settle(self, shapes: Shapes, state: Ready | Declined) -> State:
         self._states.pop(shapes, None)

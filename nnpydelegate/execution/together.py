@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nnpydelegate.base.reasons import Reason, Refusal
-from nnpydelegate.execution import racing
 from nnpydelegate.execution.choice import compare, describe_nodes
 from nnpydelegate.execution.compiler import Compiler, weight_bytes
 from nnpydelegate.execution.failure import blaming
-from nnpydelegate.execution.handicap import NATIVE_CUT, PYTHON_CUT
+from nnpydelegate.execution.handicap import cut_seconds
 from nnpydelegate.execution.racing import Race, Untimed, on_made_up_data
 from nnpydelegate.execution.sampling import MOST_TIMED_BYTES
 from nnpydelegate.execution.states import Ready
@@ -31,8 +30,8 @@ def judge_together(plan: Plan, winners: Mapping[Compiler, tuple[Ready, Verdict]]
     def measure() -> Times:
         whole, memory = on_made_up_data(first.cpu, _cut(plan.graph, [*rest, *kept]), plan.lowering)
         others, _ = on_made_up_data(first.cpu, _cut(plan.graph, rest), plan.lowering)
-        calls = sum(NATIVE_CUT if verdict.times.is_native else PYTHON_CUT for _, verdict in winners.values())
-        race, cuts = Race(has_threads=True, on_this_thread=False), calls * racing.callback_seconds()
+        cuts = sum(cut_seconds(verdict.times.is_native) for _, verdict in winners.values())
+        race = Race(has_threads=True, on_this_thread=False)
         race.cpu_alone(whole)
         with blaming(leader.backend, Reason.EXECUTION_FAILED):
             turns = [others, *(ready.ports.bind(ready.executable.bind, memory).call for ready, _ in winners.values())]

@@ -92,7 +92,7 @@ def test_a_warm_wrap_times_nothing_and_compiles_no_loser(watch, backend, compila
 
 
 def test_a_partition_too_small_to_pay_for_its_call_is_not_even_compiled(watch):
-    watch.cpu = 0.5
+    watch.cpu = 0.1
     assert codes(nd.wrap(allocated(chain_model()))) == {"SLOWER_THAN_CPU"}
     assert not watch.spy.models
 

@@ -37,7 +37,7 @@ def test_a_fault_at_each_stage_leaves_the_outputs_right(model, stage, code):
     assert len(caught) == 1
     assert "nnpydelegate" not in caught[0].filename.split("/")[-3:-1]
     assert set(owners(wrapped)) == {None}
-    assert codes(wrapped) - {"UNSUPPORTED_OPERATOR"} == {code}
+    assert codes(wrapped) - {"UNSUPPORTED_OPERATOR", "FOLLOWER"} == {code}
     assert not nd.get_report(wrapped).partitions
 
 

@@ -75,6 +75,16 @@ def test_explicit_options_honour_claims_on_the_first_call(default, option):
     assert default.runs + pinned.runs == 1
 
 
+def test_a_shape_that_a_compiled_file_lacks_does_not_wait_either(tmp_path, monkeypatch):
+    monkeypatch.setattr(background, "REST", 1e6)
+    nd.compile(chain_model(), tmp_path / "model.ndc", backends="jit")
+    interpreter = nd.wrap(allocated(chain_model()), compiled=tmp_path / "model.ndc")
+    check(interpreter, 2)
+    assert codes(interpreter) == {"PENDING"}
+    check(interpreter, 1)
+    assert owners(interpreter) == ["jit"] * 3
+
+
 def test_forty_shapes_share_one_cpu_interpreter_and_are_all_kept(default, monkeypatch):
     interpreter, opened, real = nd.wrap(allocated(chain_model())), [], Cpu._open
     monkeypatch.setattr(Cpu, "_open", lambda *arguments: opened.append(1) or real(*arguments))
