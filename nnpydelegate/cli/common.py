@@ -36,8 +36,11 @@ def add_seconds_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seconds", type=seconds, default=2.0, metavar="S", help="how long to time for (default: 2)")
 
 
-def add_delegate_arguments(parser: argparse.ArgumentParser, limits: bool = True) -> None:
-    """One flag per option of `nd.wrap`. `limits=False` leaves out --max-partitions and --require-full."""
+def add_delegate_arguments(parser: argparse.ArgumentParser, limits: bool = True, compiled: bool = False) -> None:
+    """One flag per option of `nd.wrap`. `limits=False` leaves out --max-partitions and --require-full.
+
+    `compiled` adds --compiled, for the commands that run a model as an application would.
+    """
     add = parser.add_argument_group("delegate options").add_argument
     add(
         "--backend",
@@ -57,7 +60,9 @@ def add_delegate_arguments(parser: argparse.ArgumentParser, limits: bool = True)
     add(*limit, dest="partition_limit", type=int, metavar="N", help="keep only the N largest partitions")
     if limits:
         add("--require-full", action="store_true", help="stop if any node stays on the CPU")
-    parser.set_defaults(delegate_flags=(*_PASSED_THROUGH, "require_full") if limits else _PASSED_THROUGH)
+    if compiled:
+        add("--compiled", type=Path, metavar="FILE", help="take the code from this file, made by `compile`")
+    parser.set_defaults(delegate_flags=[*_PASSED_THROUGH, *["require_full"] * limits, *["compiled"] * compiled])
 
 
 def delegate_options(arguments: argparse.Namespace) -> dict[str, Any]:

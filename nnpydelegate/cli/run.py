@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model_argument(parser)
     arrays.add_input_arguments(parser, seeded=False)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the outputs, by name, in this .npz")
-    common.add_delegate_arguments(parser)
+    common.add_delegate_arguments(parser, compiled=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -73,10 +73,11 @@ class Analysis:
     def nodes(self) -> list[Record]:
         numbers = {part: number for number, (_, part) in enumerate(self._where.partitions)}
         fallbacks = {node: cause for part, cause in self.fallen.items() for node in part.members}
+        levels = self._calls.lowest_levels(self.plans)
         records = []
         for plan in self.plans:
             for node in plan.graph.nodes:
-                part, min_level = self._where.homes.get(node), plan.lowering.min_level(node)
+                part = self._where.homes.get(node)
                 refusals = [*plan.refusals.get(node.index, ()), *([fallbacks[node]] if node in fallbacks else [])]
                 if plan.graph.index in self._where.absorbed:
                     refusals = []
@@ -89,7 +90,7 @@ class Analysis:
                         "op": node.op,
                         "backend": part.backend.name if part else None,
                         "partition": numbers[part] if part else None,
-                        "min_feature_level": min_level,
+                        "min_feature_level": levels[node],
                         "reasons": [_describe_refusal(refusal) for refusal in refusals],
                         "hint": hint_for([(plan, node)]) if not part and is_blocked(plan, node) else None,
                         "folded": node.index in plan.claims.folded,

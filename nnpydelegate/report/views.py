@@ -86,7 +86,7 @@ def _on_android(report: Record) -> Iterator[tuple[str, str, str]]:
             figures = report["summary"]
             work = percent(kept["delegated_multiply_adds"], figures["multiply_adds"])
             nodes = percent(kept["delegated_nodes"], figures["nodes"])
-            yield f"Android's limit of {ANDROID_PARTITIONS} partitions", work, f"of multiply-adds, {nodes} of nodes"
+            yield f"Android's {ANDROID_PARTITIONS} partitions", work, f"of multiply-adds ({nodes} of nodes)"
 
 
 def tables(report: Record) -> list[ReportTable]:
@@ -145,8 +145,6 @@ def _partitions(report: Record) -> ReportTable:
     for part in partitions:
         nodes = members.get(part["id"], [])
         addresses = [(part["subgraph"], index) for index in part["nodes"]]
-        ops = Counter(node["op"] for node in nodes if not node["folded"])
-        commonest = [f"{number} {op}" for op, number in ops.most_common(_OPS_SHOWN)]
         table.add(
             part["id"],
             part["backend"],
@@ -155,10 +153,15 @@ def _partitions(report: Record) -> ReportTable:
             amount(part["input_bytes"], "B"),
             amount(part["output_bytes"], "B"),
             node_ranges(addresses),
-            ", ".join(commonest + ["..."] * (len(ops) > _OPS_SHOWN)),
+            commonest([node["op"] for node in nodes if not node["folded"]]),
             about=addresses,
         )
     return table
+
+
+def commonest(ops: Sequence[str]) -> str:
+    counts = Counter(ops)
+    return ", ".join([f"{n} {op}" for op, n in counts.most_common(_OPS_SHOWN)] + ["..."] * (len(counts) > _OPS_SHOWN))
 
 
 def _cuts(report: Record) -> ReportTable:

@@ -49,7 +49,7 @@ class WhatIf:
     costs: Mapping[Node, int]  # multiply-adds
 
     def sweep_levels(self) -> list[Record]:
-        min_levels = [plan.lowering.min_level(node) for plan in self.plans for node in plan.graph.nodes]
+        min_levels = self.calls.lowest_levels(self.plans).values()
         rows = []
         for level in LEVELS:
             options = replace(self.options, feature_level=level, strict=False)

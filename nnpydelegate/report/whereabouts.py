@@ -45,6 +45,16 @@ class CallGraph:
             uses[index] = sum(uses.get(caller, 1) for caller, _ in self._callers[index]) or 1
         return uses
 
+    def lowest_levels(self, plans: Sequence[Plan]) -> dict[Node, int | None]:
+        """A node that no level takes alone, for want of shapes, may be taken as a part of its callers."""
+        by_index = {plan.graph.index: plan for plan in plans}
+        levels: dict[Node, int | None] = {}
+        for index in self._order:
+            plan, outer = by_index[index], [levels.get(node) or 0 for _, node in self._callers[index]]
+            inherited = max(outer) if outer and all(outer) else None
+            levels.update({node: plan.lowering.min_level(node) or inherited for node in plan.graph.nodes})
+        return levels
+
     def locate(self, plans: Sequence[Plan], fallen: Container[Partition] = ()) -> Whereabouts:
         by_index = {plan.graph.index: plan for plan in plans}
         homes: dict[Node, Partition] = {}

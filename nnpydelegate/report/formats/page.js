@@ -15,6 +15,7 @@ const graph = byId("graph");
 const FILTERS = ["search", "op", "reason"];
 const EXTENDED = 2000000;
 const LINKS_SHOWN = 6;
+const NAME_SHOWN = 120;
 
 let current = null;
 let matches = null; // null while nothing is filtered
@@ -60,7 +61,8 @@ function showTensors(panel, heading, node, indexes, word, neighbours) {
     if (!tensor) continue;
     const notes = [tensor.constant && "constant", tensor.quantization].filter(Boolean);
     const entry = add(panel, "p", [`${tensor.type} [${tensor.shape.join(", ")}]`, ...notes].join(", "));
-    add(entry, "code", tensor.name || `tensor ${index}`);
+    const name = tensor.name || `tensor ${index}`; // long ones differ at the end
+    add(entry, "code", name.length > NAME_SHOWN ? `...${name.slice(-NAME_SHOWN)}` : name).title = printable(name);
     addLinks(entry, word, neighbours.get(key));
   }
 }

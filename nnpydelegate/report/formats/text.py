@@ -2,9 +2,11 @@
 
 import io
 import shutil
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -18,21 +20,25 @@ _RULE_UNDER_HEADER = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n",
 
 
 def render(report: Record) -> str:
+    return typeset(views.title(report), views.summary(report), views.tables(report))
+
+
+def typeset(title: str, summary: Sequence[Sequence[str]], tables: Sequence[views.ReportTable]) -> str:
     width = max(shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns, _NARROWEST)
     buffer = io.StringIO()
     console = Console(file=buffer, width=width, color_system=None, force_jupyter=False, legacy_windows=False)
-    console.print(Text(views.title(report)), end="\n\n")
+    console.print(Text(title), end="\n\n")
 
     figures = RichTable.grid(padding=(0, 2))
-    for row in views.summary(report):
+    for row in summary:
         figures.add_row(*map(Text, row))
     console.print(figures)
 
-    for table in map(views.ReportTable.abridged, views.tables(report)):
+    for table in map(views.ReportTable.abridged, tables):
         console.print(Text(f"\n{table.title}"))
         console.print(_drawn(table))
         if table.note:
-            console.print(Text(f" {table.note}"))
+            console.print(Padding(Text(table.note), (0, 1)))
     return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
 
 

@@ -1,0 +1,102 @@
+"""The profile that users hold."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+
+from nnpydelegate.base.errors import UsageError
+from nnpydelegate.report import Report
+from nnpydelegate.report.facts import Record
+from nnpydelegate.runtime import PartitionTimes
+
+FORMATS = ("text", "json", "trace", "html")
+
+
+class Profile:
+    """Where the time of one call goes. All times are medians, in seconds for each call."""
+
+    def __init__(
+        self, report: Report, seconds: float, stock_seconds: float, partitions: Sequence[PartitionTimes]
+    ) -> None:
+        self.report, self.seconds, self.stock_seconds = report, seconds, stock_seconds
+        self._times = partitions
+        self._nodes = {(node["subgraph"], node["index"]): node for node in report.nodes}
+
+    @property
+    def partitions(self) -> list[Record]:
+        """Those that the call reaches. Their ids are the report's."""
+        return [
+            {
+                "id": self._id(part),
+                "backend": part.backend,
+                **self._describe([(part.subgraph, index) for index in part.nodes]),
+                "calls": part.calls,
+                "seconds": part.run_seconds,
+            }
+            for part in self._times
+        ]
+
+    @property
+    def steps(self) -> list[Record]:
+        """Every part of the call: each partition's steps in order, and then the CPU's share."""
+        steps = [step for part in self._times for step in self._steps_of(part)]
+        on_cpu = [address for address, node in self._nodes.items() if node["backend"] is None]
+        rest = max(self.seconds - sum(part.run_seconds for part in self._times), 0.0)
+        name = "CPU nodes and the interpreter" if on_cpu else "the interpreter"
+        return [*steps, self._step(name, None, on_cpu, rest, is_remainder=True)]
+
+    def to_dict(self) -> Record:
+        return {
+            "schema": 1,
+            "seconds": self.seconds,
+            "stock_seconds": self.stock_seconds,
+            "speedup": self.stock_seconds / self.seconds,
+            "partitions": self.partitions,
+            "steps": self.steps,
+        }
+
+    def render(self, format: str = "text") -> str:
+        if format not in FORMATS:
+            raise UsageError(f"unknown profile format {format!r}; the formats are {', '.join(FORMATS)}")
+        rendered: str = importlib.import_module(f"nnpydelegate.profiling.formats.{format}").render(self)
+        return rendered
+
+    def __str__(self) -> str:
+        return self.render().rstrip("\n")
+
+    def _steps_of(self, part: PartitionTimes) -> Iterator[Record]:
+        number = self._id(part)
+        if not part.steps:  # its backend has no `profile`
+            addresses = [(part.subgraph, index) for index in part.nodes]
+            yield self._step("the whole partition", number, addresses, part.run_seconds)
+            return
+        for step in part.steps:
+            yield self._step(step.name, number, [(part.subgraph, index) for index in step.nodes], step.seconds)
+        if (rest := part.run_seconds - sum(step.seconds for step in part.steps)) > 0:
+            yield self._step("between steps", number, [], rest, is_remainder=True)
+
+    def _step(
+        self,
+        name: str,
+        partition: int | None,
+        nodes: Sequence[tuple[int, int]],
+        seconds: float,
+        is_remainder: bool = False,
+    ) -> Record:
+        return {
+            "name": name,
+            "partition": partition,
+            **self._describe(nodes),
+            "seconds": seconds,
+            "remainder": is_remainder,
+        }
+
+    def _describe(self, addresses: Sequence[tuple[int, int]]) -> Record:
+        nodes = [self._nodes[address] for address in addresses]
+        return {
+            "nodes": [list(address) for address in addresses],
+            "ops": [node["composite"] or node["op"] for node in nodes],
+        }
+
+    def _id(self, part: PartitionTimes) -> int | None:
+        number: int | None = self._nodes[part.subgraph, part.nodes[-1]]["partition"]
+        return number
