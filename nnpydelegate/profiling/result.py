@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.report import Report
@@ -9,6 +10,7 @@ from nnpydelegate.report.facts import Record
 from nnpydelegate.runtime import PartitionTimes
 
 FORMATS = ("text", "json", "trace", "html")
+_NANOSECOND = 1e-9
 
 
 class Profile:
@@ -18,7 +20,9 @@ class Profile:
         self, report: Report, seconds: float, stock_seconds: float, partitions: Sequence[PartitionTimes]
     ) -> None:
         self.report, self.seconds, self.stock_seconds = report, seconds, stock_seconds
-        self._times = partitions
+        self._times = _fitted(partitions, seconds)
+        timed, kept = (sum(map(_steps_seconds, each)) for each in (partitions, self._times))
+        self.overhead_seconds = timed - kept  # of the timers, which has been taken off the steps
         self._nodes = {(node["subgraph"], node["index"]): node for node in report.nodes}
 
     @property
@@ -50,6 +54,7 @@ class Profile:
             "seconds": self.seconds,
             "stock_seconds": self.stock_seconds,
             "speedup": self.stock_seconds / self.seconds,
+            "overhead_seconds": self.overhead_seconds,
             "partitions": self.partitions,
             "steps": self.steps,
         }
@@ -71,7 +76,7 @@ class Profile:
             return
         for step in part.steps:
             yield self._step(step.name, number, [(part.subgraph, index) for index in step.nodes], step.seconds)
-        if (rest := part.run_seconds - sum(step.seconds for step in part.steps)) > 0:
+        if (rest := part.run_seconds - sum(step.seconds for step in part.steps)) >= _NANOSECOND:
             yield self._step("between steps", number, [], rest, is_remainder=True)
 
     def _step(
@@ -100,3 +105,19 @@ class Profile:
     def _id(self, part: PartitionTimes) -> int | None:
         number: int | None = self._nodes[part.subgraph, part.nodes[-1]]["partition"]
         return number
+
+
+def _fitted(partitions: Sequence[PartitionTimes], seconds: float) -> list[PartitionTimes]:
+    """Timing a part slows it. Where parts add up to more than their whole, they shrink alike to fit it."""
+    total = sum(part.run_seconds for part in partitions)
+    fitted = []
+    for part in partitions:
+        whole = part.run_seconds * seconds / max(total, seconds)
+        factor = whole / _steps_seconds(part) if _steps_seconds(part) > whole else 1.0
+        steps = tuple(replace(step, seconds=step.seconds * factor) for step in part.steps)
+        fitted.append(replace(part, run_seconds=whole, steps=steps))
+    return fitted
+
+
+def _steps_seconds(part: PartitionTimes) -> float:
+    return sum(step.seconds for step in part.steps) if part.steps else part.run_seconds

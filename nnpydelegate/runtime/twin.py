@@ -20,7 +20,7 @@ class Twins:
         for node in (node for attachment in attachments for node in attachment.nodes()):
             node.runner.wait()
         self._interpreter, self._session = interpreter, open_session(interpreter)
-        self._facts = run_facts([attachment.schedule for attachment in attachments])
+        self._facts = run_facts([attachment.placement for attachment in attachments])
         if self._session.source is None:
             raise UsageError("the interpreter's model cannot be opened again: create it from a file or from bytes")
         self.source = self._session.source

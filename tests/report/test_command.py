@@ -3,10 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nnpydelegate.cli import main
 from nnpydelegate.report import analyze
+from nnpydelegate.testing import ModelBuilder
+from nnpydelegate_backends.reference import ReferenceBackend
 from support.planning import Claiming, chain
 
 OPS = ("TANH", "Mine", "TANH", "ABS", "TANH")
@@ -95,9 +98,62 @@ def test_comparison_names_what_regressed(report):
     assert "coverage fell from 80.0% to 60.0%" in complaints and "partitions rose from 2 to 3" in complaints
 
 
-def test_an_improvement_is_no_regression(report):
-    report("-o", "saved.json", "--feature-level", "28")
-    assert report("--compare", "saved.json")[0] == 0
+OTHER_OPTIONS = [
+    (["--feature-level", "28"], ["--feature-level", "29"], "feature_level was 28, not 29"),
+    (["--exclude", "ABS,0"], ["--exclude", "ABS"], "exclude was 0,ABS, not ABS"),
+    (["--limit-partitions", "1"], ["--limit-partitions", "0"], "max_partitions was 1, not 0"),
+    (["--min-partition-nodes", "2"], ["--min-partition-nodes", "4"], "min_partition_nodes was 2, not 4"),
+    (["--pin", "0=jit"], ["--pin", "0=reference"], "pin was 0=jit, not 0=reference"),
+]
+
+
+@pytest.mark.parametrize(("saved", "given", "difference"), OTHER_OPTIONS)
+def test_comparison_uses_the_saved_options_and_never_passes_under_others(report, saved, given, difference):
+    report("-o", "saved.json", *saved)
+    assert main(["report", "model.tflite", "--compare", "saved.json", "-o", "again.json"]) == 0
+    assert Path("again.json").read_text() == Path("saved.json").read_text()
+    status, _, complaints = report("--compare", "saved.json", *given)
+    assert status != 0 and difference in complaints
+
+
+def test_a_report_saved_by_the_first_release_serves_for_comparison(report, monkeypatch):
+    monkeypatch.setattr(ReferenceBackend, "name", "all")
+    Path("model.tflite").write_bytes(chain("TANH", "Mine", "TANH", "Mine", "TANH", "SIN", "Mine", "LOGISTIC", "TANH"))
+    stored = ["--compare", str(Path(__file__).with_name("schema_1.json")), "--exclude", "LOGISTIC"]
+    status, output, complaints = report(*stored)
+    assert status == 1 and "feature level 28" in output and "Mine has 3 nodes on the CPU, up from 2" in complaints
+    Path("model.tflite").write_bytes(chain("TANH", "Mine", "TANH"))
+    assert report(*stored)[0] == 0
+    assert report(*stored, "--feature-level", "29")[:2] == report(*stored[:2])[:2] == (2, "")
+
+
+def test_a_limit_can_be_applied_as_well_as_checked(report):
+    status, output, _ = report("--json", "--limit-partitions", "1", "--max-partitions", "1")
+    assert status == 0 and [part["nodes"] for part in json.loads(output)["partitions"]] == [[2, 3, 4]]
+
+
+def test_the_share_of_multiply_adds_is_checked_apart_from_that_of_nodes(report):
+    assert "has none to count" in report("--min-multiply-adds", "1%")[2]
+    b = ModelBuilder()
+    x = b.input((1, 4))
+    for units in (4, 36):
+        x = b.op("TANH", [b.op("FULLY_CONNECTED", [x, np.ones((units, 4), np.float32), None], (1, units))], (1, units))
+    Path("model.tflite").write_bytes(b.build([x]))
+    assert report("--exclude", "2", "--min-coverage", "75%", "--min-multiply-adds", "10%")[0] == 0
+    status, _, complaints = report("--exclude", "2", "--min-multiply-adds", "75%")
+    assert status == 1 and "10.0% of multiply-adds are delegated, less than 75% (16 of 160)" in complaints
+
+
+@pytest.mark.one_runtime
+@pytest.mark.parametrize(
+    ("redirection", "status", "complaint"),
+    [(">&-", 1, "check failed: --require-full"), (">/dev/full", 2, "nnpydelegate: error: [Errno 28]")],
+)
+def test_an_output_that_cannot_be_written_gives_no_traceback(report, redirection, status, complaint):
+    command = f'"$0" -m nnpydelegate report model.tflite --backend reference --require-full {redirection}'
+    result = subprocess.run(["sh", "-c", command, sys.executable], capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == status and line.startswith(complaint)
 
 
 def test_a_new_export_is_compared_by_op(report):

@@ -1,5 +1,6 @@
 import gc
 import json
+import signal
 import subprocess
 import sys
 from importlib.resources import files
@@ -9,6 +10,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from nnpydelegate.backend import Unsupported
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.nnapi.levels import LEVELS
@@ -17,7 +19,8 @@ from nnpydelegate.planning.options import Options
 from nnpydelegate.report import FORMATS, Report, analyze, build_report
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.reader import read_model
-from support.planning import Claiming, chain
+from support.planning import Claiming, chain, codes_of
+from support.reasons import composites
 
 STORED = Path(__file__).with_name("schema_1.json")  # never regenerated: it stands for the files that users keep
 MIXED = chain("TANH", "Mine", "TANH", "Mine", "TANH", "SIN", "RELU", "LOGISTIC", "TANH")
@@ -72,6 +75,61 @@ def test_each_row_of_the_sweep_is_the_report_at_that_level():
     for row, level in zip(sweep, LEVELS, strict=True):
         summary = analyze(MIXED, backends=Claiming(declines=["RELU"]), feature_level=level).summary
         assert (row["delegated_nodes"], row["partitions"]) == (summary["delegated_nodes"], summary["partitions"])
+
+
+def test_android_keeps_three_partitions_at_its_levels_only():
+    model = chain(*(op for size in (1, 4, 2, 3, 1) for op in (*["TANH"] * size, "Mine")))
+    *android, extended = analyze(model, backends=Claiming()).to_dict()["sweep"]
+    assert all(
+        row["android"] == {"delegated_nodes": 9, "delegated_multiply_adds": 0, "partitions": 3} for row in android
+    )
+    assert (android[0]["delegated_nodes"], extended["android"]) == (11, None)
+
+
+def test_a_subgraph_counts_with_the_partition_that_calls_it_once_for_each_call():
+    report = analyze(composites(), backends=Claiming())
+    assert [(node["partition"], node["calls"], node["multiply_adds"]) for node in report.nodes] == [
+        (0, [1], 0),
+        (0, [1], 0),
+        (0, [], 2 * 16),
+    ]
+    assert report.summary["coverage"] == report.summary["partitions"] == 1
+    assert report.to_dict()["sweep"][-1]["delegated_multiply_adds"] == 32
+    on_android = analyze(composites(), backends=Claiming(), feature_level=30)
+    assert [node["partition"] for node in on_android.nodes] == [None, None, 0]
+
+
+def test_a_pending_partition_and_its_subgraphs_are_on_the_cpu_for_now():
+    options = Options.create(backends=Claiming())
+    plans = plan_model(read_model(composites()).subgraphs, options)
+    report = build_report(plans, options, {plans[0].partitions[0]: Refusal(Reason.PENDING, "it is compiling", "all")})
+    assert codes_of(report) == [["PENDING"], ["PENDING"], ["FOLLOWER"]]
+    assert "Still compiling 2 nodes" in " ".join(str(report).split())
+
+
+def test_the_report_says_why_a_partition_was_cut():
+    class Small(Claiming):
+        def check_partition(self, model):
+            if len(model.operations) > 2:
+                raise Unsupported("two operations at most")
+
+    report = analyze(chain(*["TANH"] * 3), backends=Small())
+    assert ["two operations at most" in (part["cut"] or "") for part in report.partitions] == [True, False]
+    assert "two operations at most" in str(report)
+
+
+def test_an_error_from_a_signal_handler_is_not_taken_for_a_backend_s():
+    def time_is_up(number, frame):
+        raise TimeoutError
+
+    backend = Claiming()
+    backend.check = lambda op: signal.raise_signal(signal.SIGUSR1)
+    earlier = signal.signal(signal.SIGUSR1, time_is_up)
+    try:
+        with pytest.raises(TimeoutError):
+            analyze(chain("TANH"), backends=backend)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
 
 
 def test_blockers_are_ranked_and_leave_out_what_options_dropped():
@@ -132,7 +190,8 @@ def test_a_stored_report_of_schema_1_still_opens():
     report = Report.load(STORED)
     assert [part["nodes"] for part in report.partitions] == [[0], [2], [4], [8]]
     assert all("Mine" in report.render(format) for format in FORMATS if format != "model-explorer")
-    assert mixed_report().regressions(report) == []
+    assert mixed_report().regressions(report) == mixed_report().other_options(report) == []
+    assert report.to_dict() == json.loads(STORED.read_text())
 
 
 def test_a_report_with_only_the_required_keys_opens(tmp_path):

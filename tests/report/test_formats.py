@@ -101,3 +101,18 @@ def test_the_overlay_of_several_subgraphs_is_keyed_by_graph():
     overlay = json.loads(report.render("model-explorer"))
     values = {graph: data["results"]["y"]["value"] for graph, data in overlay.items()}
     assert values == {"main": "all, partition 0", "subgraph_1": "all, partition 1"}
+
+
+def test_the_overlay_calls_a_subgraph_what_model_explorer_does():
+    """The ids are those that its flatbuffer adapter, version 0.2.1, gives for this model."""
+    builders = [ModelBuilder() for _ in range(4)]
+    outputs = [b.op("TANH", [b.input(SHAPE)], SHAPE) for b in builders]
+    graphs = [b.graph(output) for b, output in zip(builders[1:], outputs[1:])]
+    graphs[2].name = "named"
+    model = builders[0].build(outputs[0], graphs, signatures={"a": 0, "b": 2, "c": 2, "d": 3})
+    assert list(json.loads(analyze(model, backends=Claiming()).render("model-explorer"))) == [
+        "a",
+        "subgraph_1",
+        "b",
+        "named",
+    ]

@@ -1,58 +1,73 @@
 """The HTML page, in headless Chromium."""
 
-import html
-import json
-import os
+import itertools
 import re
-import shutil
-import subprocess
 
 import pytest
 
 from nnpydelegate.report import analyze
 from nnpydelegate.testing import ModelBuilder
+from support.browser import CHROMIUM, Browser
 from support.planning import HOSTILE_NAMES, SHAPE, Claiming, chain, float16_weights, hostile_model
+from support.reasons import composites
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--window-size=1400,900",
-    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-]
-HELPERS = """
-    const find = (selector) => document.querySelector(selector);
-    const findAll = (selector) => [...document.querySelectorAll(selector)];
-    const click = (selector) => find(selector).dispatchEvent(new MouseEvent("click", {bubbles: true}));
-    const lit = () => findAll(".node:not(.dimmed)").map((box) => box.dataset.node);
-    const choose = (selector, text) => {
-        find(selector).selectedIndex = [...find(selector).options].findIndex((option) => option.text.startsWith(text));
-        find(selector).dispatchEvent(new Event("change"));
-    };
-    const seen = {};
-"""
+pytestmark = pytest.mark.one_runtime
+
+IS_IN_VIEW = """(() => {
+    const [box, view] = [it, document.getElementById("graph")].map((element) => element.getBoundingClientRect());
+    return box.left >= view.left && box.right <= view.right && box.top >= view.top && box.bottom <= view.bottom;
+})()"""
 
 
-@pytest.fixture
-def browse(tmp_path):
-    """Open a report's page, run a script as its user, and return what the script put in `seen`."""
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
     if not CHROMIUM:
         pytest.skip("Chromium is not on PATH")
+    browser = Browser(tmp_path_factory.mktemp("chromium"))
+    yield browser
+    browser.close()
 
-    def browse(report, script):
-        user = f"<script>{{{HELPERS}{script}; document.body.dataset.seen = JSON.stringify(seen)}}</script>"
-        page = tmp_path / "page.html"
-        page.write_text(report.render("html").replace("</body>", f"{user}</body>"), "utf-8")
-        command = [CHROMIUM, *FLAGS, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri()]
-        dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-        return json.loads(html.unescape(re.search(r'<body data-seen="([^"]*)"', dom)[1]))
 
-    return browse
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    folder, numbers = tmp_path_factory.mktemp("pages"), itertools.count()
+
+    def save(report):
+        path = folder / f"{next(numbers)}.html"
+        path.write_text(report.render("html"), "utf-8")
+        return path
+
+    return save
+
+
+def blocks(count, declined=()):
+    """Block N is nodes 5N to 5N+4: TANH, DEQUANTIZE, MUL, LOGISTIC or RELU, and ADD."""
+    b = ModelBuilder()
+    x = b.input(SHAPE)
+    for block in range(count):
+        left, right = b.op("TANH", [x], SHAPE), b.op("MUL", [x, float16_weights(b)], SHAPE)
+        middle = b.op("RELU" if block in declined else "LOGISTIC", [left], SHAPE, name=f"BiasAdd{block}")
+        x = b.op("ADD", [middle, right], SHAPE)
+    return b.build([x])
+
+
+@pytest.fixture(scope="module")
+def page(save):
+    return save(analyze(blocks(20, (5, 15)), backends=Claiming(declines=["RELU"]), exclude=99, feature_level=29))
+
+
+def lit(browser):
+    return browser.each(".node:not(.dimmed)", "it.dataset.node")
+
+
+def chosen(browser):
+    """The selected node, which must be in view, and what the toolbar says of it."""
+    assert browser.each(".node.current", IS_IN_VIEW) == [True]
+    return browser.each(".node.current", "it.dataset.node")[0], browser.each("#matches")[0]
+
+
+def focused(browser):
+    return browser.evaluate("document.activeElement.dataset.node")
 
 
 def test_the_page_refers_to_nothing_outside():
@@ -61,65 +76,136 @@ def test_the_page_refers_to_nothing_outside():
     assert "default-src 'none'" in page
 
 
-@pytest.mark.one_runtime
-def test_clicking_and_filtering_in_a_large_graph(browse):
+def test_nodes_are_drawn_apart_and_tell_their_details_from_the_top(browser, page):
+    browser.open(page, height=600)
+    places = browser.each(".node rect", "it.getBoundingClientRect().toJSON()")
+    for a, b in itertools.combinations(places, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+    assert (
+        len(set(browser.each(".node rect", "it.getAttribute('fill')"))) == 5
+    )  # three partitions, two kinds of refusal
+    assert browser.each("#details", "(it.scrollTop = 50, it.scrollTop)") == [50]
+    browser.click('.node[data-node="0:78"]')
+    (details,) = browser.each("#details", "it.innerText")
+    assert all(
+        text in details for text in ("78 RELU", "no RELU here", "another backend", "BiasAdd15", "float32 [1, 4]")
+    )
+    assert browser.each("#details", "it.scrollTop") == [0]
+
+
+def test_filters_and_search(browser, page):
+    browser.open(page)
+    browser.choose("#op", "RELU")
+    assert lit(browser) == ["0:28", "0:78"]
+    browser.click("#clear")
+    assert len(lit(browser)) == 100
+    browser.choose("#reason", "EXCLUDED")
+    assert lit(browser) == ["0:99"]
+    browser.click("#tables tbody tr")
+    assert lit(browser) == ["0:28", "0:78"]
+    expected = {"biasadd19": [98, 99], "add": range(4, 100, 5), "REL": [28, 78], "42": [42], "nothing": []}
+    for query, indexes in expected.items():
+        browser.type("#search", query)
+        assert lit(browser) == [f"0:{index}" for index in indexes], query
+
+
+def test_previous_and_next_go_to_the_nearest_match(browser, page):
+    browser.open(page)
+    browser.type("#search", "TANH")
+    for button, expected in (("#next", ("0:55", "12 of 20 matches")), ("#previous", ("0:50", "11 of 20 matches"))):
+        browser.click('.node[data-node="0:53"]')
+        browser.click(button)
+        assert chosen(browser) == expected
+    browser.click('.node[data-node="0:98"]')
+    browser.click("#next")
+    assert chosen(browser) == ("0:0", "1 of 20 matches")
+
+
+def test_after_back_the_filters_shown_are_those_applied(browser, page, save):
+    browser.open(page)
+    browser.type("#search", "biasadd15")
+    browser.choose("#op", "RELU")
+    browser.open(save(analyze(chain(), backends=Claiming())))
+    browser.back()
+    assert browser.each("#search, #op", "it.value") == ["biasadd15", '"RELU"'] and lit(browser) == ["0:78"]
+
+
+def test_zoom_keeps_the_selected_node_in_view_and_fit_shows_all(browser, page):
+    browser.open(page)
+    for button in ("#larger", "#larger", "#smaller", "#smaller", "#smaller"):
+        browser.click(button)
+        assert chosen(browser)[0] == "0:28"
+    assert not all(browser.each(".node", IS_IN_VIEW))
+    browser.click("#fit")
+    assert all(browser.each(".node", IS_IN_VIEW))
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_wide_graph_opens_with_a_node_in_view(browser, save, width):
     b = ModelBuilder()
-    x = b.input(SHAPE)
-    for block in range(200):
-        left, right = b.op("TANH", [x], SHAPE), b.op("MUL", [x, float16_weights(b)], SHAPE)
-        middle = b.op("RELU" if block in (50, 150) else "LOGISTIC", [left], SHAPE, name=f"middle{block}")
-        x = b.op("ADD", [middle, right], SHAPE)
-    report = analyze(b.build([x]), backends=Claiming(declines=["RELU"]), exclude=999)
-    seen = browse(
-        report,
-        """
-        const places = findAll(".node rect").map((box) => box.getBoundingClientRect());
-        const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-        seen.overlaps = places.filter((a) => places.some((b) => a !== b && overlap(a, b))).length;
-        seen.colors = new Set(findAll(".node rect").map((box) => box.getAttribute("fill"))).size;
-        seen.sweep = findAll("#tables section:last-child tbody tr").map((row) => row.cells[0].textContent);
-        click('.node[data-node="0:253"]');
-        seen.details = find("#details").innerText;
-        choose("#op", "RELU"); seen.byOp = lit();
-        click("#next");
-        const [box, view] = [find(".node.current"), find("#graph")].map((element) => element.getBoundingClientRect());
-        seen.next = [find(".node.current").dataset.node, overlap(box, view)];
-        click("#clear"); seen.cleared = lit().length;
-        choose("#reason", "EXCLUDED"); seen.byReason = lit();
-        click("#tables tbody tr"); seen.byRow = lit();
-        click("#clear"); find("#search").value = "MIDDLE199"; find("#search").dispatchEvent(new Event("input"));
-        seen.byName = lit();
-        """,
-    )
-    details = seen.pop("details")
-    assert all(text in details for text in ("253 RELU", "BACKEND", "no RELU here", "middle50", "float32 [1, 4]"))
-    assert seen == {
-        "overlaps": 0,
-        "colors": 5,  # three partitions, and two kinds of refusal
-        "sweep": ["27", "28", "29", "30", "31", "1000006", "1000007", "1000008", "EXTENDED"],
-        "byOp": ["0:253", "0:753"],
-        "next": ["0:753", True],
-        "cleared": 1000,
-        "byReason": ["0:999"],
-        "byRow": ["0:253", "0:753"],
-        "byName": ["0:998", "0:999"],
-    }
+    x = b.op("TANH", [b.input(SHAPE)], SHAPE)
+    model = b.build([b.op("LOGISTIC", [x], SHAPE) for _ in range(40)])
+    browser.open(save(analyze(model, backends=Claiming())), width)
+    assert chosen(browser) == ("0:0", "1 of 41 nodes")
 
 
-def test_names_stay_text(browse):
-    seen = browse(
-        analyze(hostile_model(), backends=Claiming(HOSTILE_NAMES[0])),
-        """
-        seen.names = [1, 3, 5, 7, 9, 11].map((index) => {
-            click(`.node[data-node="0:${index}"]`);
-            return findAll("#details code").at(-1).textContent;
-        });
-        click('.node[data-node="0:1"]');
-        seen.elements = findAll("img, script").map((element) => element.tagName);
-        choose("#op", "\\\\x1b"); seen.byOp = lit();
-        """,
+def test_the_keyboard_reaches_nodes_and_tensor_links(browser, page):
+    browser.open(page)
+    for key in ("Tab",) * 4:
+        browser.press(key)
+    assert focused(browser) == "0:28"
+    browser.press("ArrowDown")
+    assert focused(browser) == chosen(browser)[0] == "0:29"
+    browser.press("Tab")
+    assert browser.evaluate("document.activeElement.textContent") == "from 28 RELU"
+    browser.press("Enter")
+    assert focused(browser) == chosen(browser)[0] == "0:28"
+
+
+def test_a_node_links_to_its_subgraphs_and_back(browser, save):
+    browser.open(save(analyze(composites(), backends=Claiming())))
+    browser.click('#details [data-node="1:0"]')
+    assert chosen(browser)[0] == "1:0" and browser.each("#subgraph", "it.value") == ["1"]
+    browser.click('#details [data-node="0:1"]')
+    assert chosen(browser)[0] == "0:1"
+
+
+def test_repeated_layers_are_drawn_once_and_no_refusal_is_hidden(browser, save):
+    browser.open(save(analyze(blocks(90, [60]), backends=Claiming(declines=["RELU"]))))
+    assert chosen(browser)[0] == "0:303" and len(lit(browser)) < 30
+    assert [label.split()[0] for label in browser.each(".node.layers")] == ["59", "28"]
+    browser.type("#search", "BiasAdd30")
+    assert chosen(browser)[0] == "0:153" and len(browser.each(".node")) == 450
+    browser.click("#layers")
+    assert len(browser.each(".node")) < 30 and len(browser.each(".node.layers:not(.dimmed)")) == 1
+
+
+def test_the_level_table_marks_its_own_level(browser, page):
+    browser.open(page)
+    assert browser.each("tr[aria-current] td")[:2] == ["29*", "Android 10"]
+
+
+def test_reasons_are_whole_on_a_phone(browser, save):
+    browser.open(
+        save(analyze(chain("A_custom_op_with_a_very_long_name_" * 3, "SIN"), backends=Claiming(), feature_level=28)),
+        390,
     )
-    assert seen["elements"] == ["SCRIPT"] * 3  # the page's data and code, and this test's
-    assert [seen["names"][i] for i in (0, 1, 3, 4)] == [HOSTILE_NAMES[i] for i in (0, 1, 3, 4)]
-    assert seen["names"][2].startswith("\\u001b[2J") and seen["names"][5] == "卷积/свёртка/طبقة\\u202e"
-    assert seen["byOp"] == ["0:5"]
+    edges = browser.each(".prose td", "it.getBoundingClientRect().left + it.scrollWidth")
+    assert (
+        edges
+        and max(edges) <= 390
+        and browser.each(".prose", "it.parentNode.scrollWidth > it.parentNode.clientWidth") == [False] * 2
+    )
+
+
+def test_names_stay_text(browser, save):
+    browser.open(save(analyze(hostile_model(), backends=Claiming(HOSTILE_NAMES[0]))))
+    names = []
+    for index in range(1, 12, 2):
+        browser.click(f'.node[data-node="0:{index}"]')
+        names.append(browser.each("#details code")[-1])
+        assert browser.each("img, script", "it.tagName") == ["SCRIPT"] * 2  # the page's data and its code
+    assert [names[i] for i in (0, 1, 3, 4)] == [HOSTILE_NAMES[i] for i in (0, 1, 3, 4)]
+    assert names[2].startswith("\\u001b[2J") and names[5] == "卷积/свёртка/طبقة\\u202e"
+    browser.choose("#op", "\\x1b")
+    assert lit(browser) == ["0:5"]

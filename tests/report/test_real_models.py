@@ -5,6 +5,7 @@ from nnpydelegate.nnapi.levels import LEVELS
 from nnpydelegate.report import FORMATS
 from support.data import MODEL_NAMES, model_path
 from support.planning import Claiming, Idle
+from support.reasons import foreign_words
 from support.runtime import Interpreter
 
 
@@ -18,6 +19,7 @@ def test_analyze_explains_every_cpu_node_and_agrees_with_wrap_at_every_level(nam
         predicted = nd.analyze(path, backends=backends, feature_level=level)
         actual = nd.get_report(nd.wrap(interpreter, backends=backends, feature_level=level))
         assert all(node["reasons"] for node in predicted.nodes if node["backend"] is None), level
+        assert list(foreign_words(predicted)) == [], level
         assert actual.partitions == predicted.partitions, level
         assert actual.nodes == predicted.nodes, level
 
@@ -40,6 +42,19 @@ def test_the_top_blocker_gains_what_it_promised():
     assert before.summary["partitions"] == top["partitions_before"] > top["partitions_after"]
     assert after.summary["partitions"] == top["partitions_after"]
     assert after.summary["delegated_nodes"] == before.summary["delegated_nodes"] + top["nodes_gained"]
+
+
+def test_deeplab_on_android_9_is_told_its_causes_and_what_three_partitions_leave():
+    report = nd.analyze(model_path("deeplabv3_257_float32"), backends=Claiming(), feature_level=28)
+    text = " ".join(str(report).split())
+    assert "Multiply-adds delegated 95.9%" in text and "Android's 3 partitions 27.7%" in text
+    assert "dilation_w_factor = 2" in text and "align_corners set to false" in text
+
+
+def test_ssd_on_android_9_is_told_of_its_concatenations_scales():
+    report = nd.analyze(model_path("ssd_mobilenet_v1_uint8"), backends=Claiming(), feature_level=28)
+    hints = {node["hint"] for node in report.nodes if node["op"] == "CONCATENATION" and not node["backend"]}
+    assert hints and all("same scale and zero point" in hint for hint in hints)
 
 
 @pytest.mark.parametrize("name", ["precise_gru_while_float32", "face_detection_full_range_sparse_fp16"])
