@@ -1,6 +1,6 @@
 """What a mapping function reads its node through, and emits NNAPI operations into."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -238,10 +238,7 @@ class Builder:
                 type, operands, outputs, self.level, NodeWords(self._node, self._tensor_of)
             )
         except nnapi.InvalidOperation as error:
-            # Where the mapping has said why it needs an operation of a higher level, that operation adds nothing.
-            explained = {refusal.level for refusal in self._refusals if refusal.code is Reason.FEATURE_LEVEL}
-            news = [each for each in error.broken if not (each.cause == THE_OP and each.level in explained)]
-            raise Refused(map(self._refusal_for, news)) from None
+            raise Refused(map(self._refusal_for, self._news_among(error.broken))) from None
         if isinstance(type, Extension):
             operation.params = params
         for output in outputs:
@@ -285,6 +282,16 @@ class Builder:
             self.include([nnapi.make_operation(Op.RESHAPE, [result, _as_operand(result.shape, result)], [output])])
         else:
             self.emit(Op.RESHAPE, [self._renamed.get(result, result), result.shape], [output])
+
+    def _news_among(self, broken: Sequence[BrokenRule]) -> Iterator[BrokenRule]:
+        """Leave out the broken rules of an operation that only follow from what has been said."""
+        explained = {refusal.level for refusal in self._refusals if refusal.code is Reason.FEATURE_LEVEL}
+        arrival = {each.level for each in broken if each.cause == THE_OP}  # its first types came at that level too
+        has_wrong_type = any(refusal.cause and refusal.cause.trait is Trait.TYPE for refusal in self._refusals)
+        for each in broken:
+            follows_type = has_wrong_type and each.cause and each.cause.trait in (Trait.TYPE, Trait.SCALE)
+            if not follows_type and each.level not in (explained if each.cause == THE_OP else arrival):
+                yield each
 
     def _tensor_of(self, operand: Operand) -> Tensor | None:
         written = (tensor for tensor, output in self._outputs.items() if output is operand)

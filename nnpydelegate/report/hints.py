@@ -19,7 +19,7 @@ _ANOTHER_BACKEND = "NNAPI can express it: list another backend after this one."
 
 # For an op that the level does not have in any form.
 _BY_OP = {
-    "WHILE": "Export the loop unrolled (unroll=True for a Keras RNN), or export one step and loop in the application.",
+    "WHILE": "Export the loop unrolled (unroll=True in Keras), or export one step and loop in the application.",
     "IF": "Where both branches are cheap, compute both and choose between their results.",
     "STABLEHLO_COMPOSITE": "Export without marking composites, so that their ops stand in the graph itself.",
     "GATHER_ND": "Flatten the tensor, and look it up along one axis (tf.gather).",
@@ -35,7 +35,10 @@ _BY_REASON = {
     Reason.FUSED_ACTIVATION: "Export the activation as an op of its own.",
 }
 # Converters raise an op's version for a type or an option, so any other cause says more.
-_OLDER_VERSION = "Converters raise an op's version for newer types and options: export this layer in plain float32."
+_OLDER_VERSION = (
+    "Converters give all nodes of an op the version that the most demanding one needs: "
+    "export them all in plain float32, without newer options."
+)
 
 
 def hint_for(blocked: Sequence[tuple[Plan, Node]]) -> str | None:
@@ -57,7 +60,7 @@ def _changes(plan: Plan, node: Node) -> list[str]:
         return ["This is a TensorFlow op: rewrite it with builtin ops, and export without SELECT_TF_OPS."]
     if plan.lowering.is_folded(node):  # it computes from shapes alone, so it need not be in the model at all
         return [_FIXED_SHAPES]
-    if node.subgraphs and not any(refusal.cause == THE_OP for refusal in refusals):
+    if node.subgraphs and node.op != "CALL_ONCE" and not any(refusal.cause == THE_OP for refusal in refusals):
         return [_INNER]
     if any(map(_is_the_op, refusals)):  # no change to the node itself would help
         return [_BY_OP.get(node.op, _REWRITE)]

@@ -9,7 +9,6 @@ import pytest
 from nnpydelegate.cli import main
 from nnpydelegate.report import analyze
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.reference import ReferenceBackend
 from support.planning import Claiming, chain
 
 OPS = ("TANH", "Mine", "TANH", "ABS", "TANH")
@@ -116,14 +115,14 @@ def test_comparison_uses_the_saved_options_and_never_passes_under_others(report,
     assert status != 0 and difference in complaints
 
 
-def test_a_report_saved_by_the_first_release_serves_for_comparison(report, monkeypatch):
-    monkeypatch.setattr(ReferenceBackend, "name", "all")
+def test_a_report_saved_by_the_first_release_serves_for_comparison(report):
+    Path("old.json").write_text(Path(__file__).with_name("schema_1.json").read_text().replace('"all"', '"reference"'))
     Path("model.tflite").write_bytes(chain("TANH", "Mine", "TANH", "Mine", "TANH", "SIN", "Mine", "LOGISTIC", "TANH"))
-    stored = ["--compare", str(Path(__file__).with_name("schema_1.json")), "--exclude", "LOGISTIC"]
+    stored = ["--compare", "old.json", "--exclude", "LOGISTIC"]
     status, output, complaints = report(*stored)
     assert status == 1 and "feature level 28" in output and "Mine has 3 nodes on the CPU, up from 2" in complaints
     Path("model.tflite").write_bytes(chain("TANH", "Mine", "TANH"))
-    assert report(*stored)[0] == 0
+    assert report(*stored)[::2] == (0, "")
     assert report(*stored, "--feature-level", "29")[:2] == report(*stored[:2])[:2] == (2, "")
 
 

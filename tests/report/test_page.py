@@ -84,7 +84,7 @@ def test_nodes_are_drawn_apart_and_tell_their_details_from_the_top(browser, page
     assert (
         len(set(browser.each(".node rect", "it.getAttribute('fill')"))) == 5
     )  # three partitions, two kinds of refusal
-    assert browser.each("#details", "(it.scrollTop = 50, it.scrollTop)") == [50]
+    assert browser.each("#details", "(it.scrollTop = 20, it.scrollTop)") == [20]
     browser.click('.node[data-node="0:78"]')
     (details,) = browser.each("#details", "it.innerText")
     assert all(

@@ -71,7 +71,7 @@ class Browser:
 
     def open(self, path, width=1280, height=800):
         self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
-        self._load("Page.navigate", url=path.as_uri())
+        self._load("Page.navigate", url=f"{path.as_uri()}?{next(self._ids)}")  # the same address would be a reload
 
     def back(self):
         history = self.send("Page.getNavigationHistory")
@@ -86,7 +86,8 @@ class Browser:
         return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map((it) => {expression})")
 
     def click(self, selector):
-        box, *_ = self.each(selector, "(it.scrollIntoViewIfNeeded(), it.getBoundingClientRect().toJSON())")
+        first = f"document.querySelector({json.dumps(selector)})"
+        box = self.evaluate(f"{first}.scrollIntoViewIfNeeded(), {first}.getBoundingClientRect().toJSON()")
         middle = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for kind in ("mousePressed", "mouseReleased"):
             self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **middle)
