@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 from ctypes import CFUNCTYPE, c_int, c_size_t, c_ssize_t, c_void_p
 from pathlib import Path
@@ -102,6 +103,7 @@ class _SecondMapping:
     """The same pages at another address. It needs no path, so the file may have been replaced or deleted."""
 
     _unmap = CFUNCTYPE(c_int, c_void_p, c_size_t)(("munmap", abi.libc))
+    _advise = CFUNCTYPE(c_int, c_void_p, c_size_t, c_int)(("madvise", abi.libc))
     _address = _MAP_FAILED
 
     def __init__(self, span: range) -> None:
@@ -116,6 +118,11 @@ class _SecondMapping:
             "shape": (self._size,),
             "data": (self._address, True),
         }
+
+    def release_pages(self, address: int, size: int) -> None:
+        """For the store, once it has read them: they stay in the system's file cache, but no longer count as ours."""
+        before = address % mmap.PAGESIZE
+        self._advise(address - before, size + before, mmap.MADV_DONTNEED)
 
     def __del__(self) -> None:
         if self._address != _MAP_FAILED:

@@ -89,6 +89,11 @@ def test_constants_view_the_file_and_outlive_it_and_the_interpreter(fate, tmp_pa
     del interpreter
     gc.collect()
     assert [constant.ctypes.data in span for span in mappings()] == [True]
+    mapping = constant
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    mapping.release_pages(constant.ctypes.data, constant.nbytes)
+    del mapping
     assert (constant.tolist(), constant.flags.writeable) == ([1, 2, 3], False)
     del constant
     assert not mappings()
