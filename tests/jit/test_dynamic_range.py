@@ -2,18 +2,15 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert import interpreter as litert
 
-import nnpydelegate as nd
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit.native.llvm import host_targets
 from nnpydelegate_backends.jit.target import TARGETS
-from support.delegation import owners
+from support import jit_checks
+from support.jit_checks import HOST, labels
 from support.jit_harness import backend_for
 from support.networks import Network
-from support.runtime import distance, run, seeded_inputs
+from support.runtime import distance, seeded_inputs
 
-HOST = host_targets()[0].name
 # Staying in float32, or quantizing in the other way, is 2e-3 or more off. A few inputs may round the other way.
 TOLERANCE = 2e-4
 
@@ -32,19 +29,7 @@ def uneven_inputs(judge):
 
 
 def compared(model, backend, inputs=uneven_inputs):
-    """jit's outputs, and XNNPACK's. LiteRT judges on every runtime: 2.14 lacks some of these kernels."""
-    judge = litert.Interpreter(model_content=model)
-    judge.allocate_tensors()
-    values = inputs(judge)
-    expected = run(judge, values)
-    nd.wrap(judge, backends=[backend], strict=True)
-    actual = run(judge, values)
-    assert set(owners(judge)) == {"jit"}
-    return list(zip(actual, expected, strict=True))
-
-
-def kinds(backend):
-    return [step.label for step in backend.rendered[-1].steps]
+    return jit_checks.compared(model, backend, inputs)
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])
@@ -95,7 +80,7 @@ def test_layers_on_one_input_quantize_it_once():
     x = b.input([4, 64])
     model = b.build([b.op("FULLY_CONNECTED", [x, weights(b, (n, 64), False), None], [4, n]) for n in (8, 9, 10)])
     assert max(distance(*pair) for pair in compared(model, backend)) < TOLERANCE
-    assert kinds(backend) == ["Ranges", "Elementwise", *["Convolution"] * 3]
+    assert labels(backend) == ["Ranges", "Elementwise", *["Convolution"] * 3]
 
 
 def test_weights_behind_a_dequantize_leave_the_input_in_float():

@@ -5,7 +5,7 @@ import pytest
 
 import nnpydelegate as nd
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit.native.llvm import host_targets
+from nnpydelegate_backends.jit.native.host import host_targets
 from support.delegation import owners
 from support.jit_harness import Guarded
 from support.runtime import allocated, distance, run, run_reference_kernels, seeded_inputs
@@ -75,5 +75,5 @@ def test_an_inverted_residual_never_stores_its_wide_tensors(threads):
     x = b.input([1, 96, 64, 16])
     wide = conv(b, conv(b, x, 96, activation=3), 96, 3, "DEPTHWISE_CONV_2D", activation=3)
     result = rendered(b.build(b.op("ADD", [conv(b, wide, 16), x], x.shape)), threads=threads)
-    assert result.layout.tasks == [threads]
-    assert result.layout.arena_bytes / threads < np.prod(wide.shape) * 4 / 4
+    assert result.artifact.tasks == [threads]
+    assert result.artifact.arena_bytes / threads < np.prod(wide.shape) * 4 / 4

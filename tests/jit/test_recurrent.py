@@ -5,7 +5,7 @@ import pytest
 
 import nnpydelegate as nd
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit.native.llvm import host_targets
+from nnpydelegate_backends.jit.native.host import host_targets
 from support.delegation import owners
 from support.jit_harness import backend_for
 from support.runtime import OpResolverType, allocated, distance, run, seeded_inputs

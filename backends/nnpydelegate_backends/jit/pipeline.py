@@ -13,6 +13,7 @@ from nnpydelegate_backends.jit.ir.steps import Step
 from nnpydelegate_backends.jit.ir.text import describe
 from nnpydelegate_backends.jit.lower import Steps
 from nnpydelegate_backends.jit.passes.alias import alias_copies
+from nnpydelegate_backends.jit.passes.attention import fuse_attention
 from nnpydelegate_backends.jit.passes.fold_padding import fold_padding
 from nnpydelegate_backends.jit.passes.fuse import fuse_elementwise, fuse_into_kernels
 from nnpydelegate_backends.jit.passes.prune import prune
@@ -21,11 +22,11 @@ from nnpydelegate_backends.jit.target import Target
 
 
 def schedule_model(model: Model, target: Target, threads: int, context: Context) -> tuple[Dependencies, list[Strips]]:
-    lowering = Steps(target, model.inputs, context.fixed_point_uint8)
+    lowering = Steps(target, model.inputs, context.fixed_point_uint8, context.allow_fp16)
     for position, op in enumerate(fold_padding(model.operations)):
         lowering.lower(op, position)
     steps = _shown("lower", lowering.finish(model.outputs))
-    for rewrite in (prune, fuse_elementwise, tabulate, fuse_into_kernels, alias_copies):
+    for rewrite in (prune, fuse_elementwise, fuse_attention, tabulate, fuse_into_kernels, alias_copies):
         steps = _shown(rewrite.__name__, rewrite(steps))
     work = Dependencies([select_kernel(step, target) for step in steps])
     return work, [cut_into_strips(work, stage, target) for stage in choose_stages(work, target, threads)]

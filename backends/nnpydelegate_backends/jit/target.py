@@ -16,8 +16,22 @@ class Target:
     registers: int
     has_masks: bool = False  # masked loads and stores are as cheap as whole ones
     has_dot: bool = False  # one instruction adds four 8-bit products to a 32-bit lane
+    has_bfloat: bool = False  # one instruction adds two bfloat16 products to a float32 lane
+    panel_vectors: int = 4  # of output channels, in a matrix product's tile
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    # For the estimates that choose tiles and stages.
+    latency: float = 4.5  # cycles before a total can be added to again
+    loads_per_cycle: float = 1.8  # broadcasts included
+    l2_bytes_per_cycle: float = 40
+    l3_bytes_per_cycle: float = 12
+    memory_bytes_per_cycle: float = 5
+    barrier_cycles: float = 2500  # for all threads to meet
+
+    @property
+    def busy_totals(self) -> int:
+        """How many independent totals keep both multipliers busy."""
+        return 2 * int(self.latency)
 
     @property
     def is_x86(self) -> bool:
@@ -41,7 +55,7 @@ class Target:
         return replace(self, name=name, features=(*self.features, *features), has_dot=True)
 
 
-AVX2 = Target("avx2", "x86_64", "x86-64-v3", ("avx2", "fma", "bmi2"), lanes=8, registers=16)
+AVX2 = Target("avx2", "x86_64", "x86-64-v3", ("avx2", "fma", "bmi2", "f16c"), lanes=8, registers=16, panel_vectors=2)
 AVX512 = Target(
     "avx512",
     "x86_64",
@@ -51,19 +65,23 @@ AVX512 = Target(
     registers=32,
     has_masks=True,
     l2_bytes=1024 * KIB,
+    loads_per_cycle=1.1,
 )
 AVX512_VNNI = AVX512.extended("avx512-vnni", "avx512vnni")
+AVX512_VBMI = replace(AVX512_VNNI.extended("avx512-vbmi", "avx512vbmi"), l1_bytes=48 * KIB)
 NEON = Target("neon", "aarch64", "generic", ("neon",), lanes=4, registers=32)
 
 # Best first.
 TARGETS = {
     target.name: target
     for target in (
-        replace(AVX512_VNNI.extended("avx512-vbmi", "avx512vbmi"), l1_bytes=48 * KIB),
+        replace(AVX512_VBMI.extended("avx512-bf16", "avx512bf16"), has_bfloat=True),
+        AVX512_VBMI,
         AVX512_VNNI,
         AVX512,
         AVX2.extended("avx2-vnni", "avxvnni"),
         AVX2,
+        replace(NEON.extended("neon-bf16", "dotprod", "bf16"), has_bfloat=True),
         NEON.extended("neon-dot", "dotprod"),
         NEON,
     )

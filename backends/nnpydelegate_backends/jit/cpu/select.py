@@ -2,34 +2,41 @@
 
 from dataclasses import fields
 
+from nnpydelegate_backends.jit.cpu.kernels.attention import AttentionKernel
 from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
 from nnpydelegate_backends.jit.cpu.kernels.depthwise import DepthwiseKernel
 from nnpydelegate_backends.jit.cpu.kernels.elementwise import ElementwiseKernel
 from nnpydelegate_backends.jit.cpu.kernels.gather import GatherKernel
 from nnpydelegate_backends.jit.cpu.kernels.lookup import LookupKernel
+from nnpydelegate_backends.jit.cpu.kernels.matmul import MatMulKernel
 from nnpydelegate_backends.jit.cpu.kernels.normalization import L2NormalizationKernel, SoftmaxKernel
 from nnpydelegate_backends.jit.cpu.kernels.pool import PoolKernel
 from nnpydelegate_backends.jit.cpu.kernels.ranges import RangesKernel
 from nnpydelegate_backends.jit.cpu.kernels.reduction import ArgExtremeKernel, ReductionKernel
 from nnpydelegate_backends.jit.cpu.kernels.resize import BilinearKernel
 from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
+from nnpydelegate_backends.jit.cpu.kernels.update import UpdateKernel
+from nnpydelegate_backends.jit.cpu.kernels.winograd import WinogradKernel
 from nnpydelegate_backends.jit.ir import steps
 from nnpydelegate_backends.jit.target import Target
 
 # Where a step has several, the first that suits it is taken.
 _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
     steps.ArgExtreme: [ArgExtremeKernel],
+    steps.Attention: [AttentionKernel],
     steps.Bilinear: [BilinearKernel],
-    steps.Convolution: [ConvolutionKernel],
+    steps.Convolution: [WinogradKernel, ConvolutionKernel],
     steps.Depthwise: [DepthwiseKernel],
     steps.Elementwise: [ElementwiseKernel],
     steps.Gather: [GatherKernel],
     steps.L2Normalization: [L2NormalizationKernel],
     steps.Lookup: [LookupKernel],
+    steps.MatMul: [MatMulKernel],
     steps.Pool: [PoolKernel],
     steps.Ranges: [RangesKernel],
     steps.Reduction: [ReductionKernel],
     steps.RowSoftmax: [SoftmaxKernel],
+    steps.Update: [UpdateKernel],
 }
 
 

@@ -75,6 +75,11 @@ class View:
         return all(extent == 1 or a == b for extent, a, b in zip(self.shape, self.strides, wanted))
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in order."""
+        return self.size == self.buffer.size and self.is_dense
+
+    @property
     def has_dense_channels(self) -> bool:
         return self.shape[-1:] in ((), (1,)) or self.strides[-1] == 1
 
@@ -97,6 +102,11 @@ class View:
 
     def transposed(self, order: Sequence[int]) -> View:
         return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def swapped(self) -> View:
+        """With its last two axes exchanged."""
+        *batches, rows, columns = range(len(self.shape))
+        return self.transposed((*batches, columns, rows))
 
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)

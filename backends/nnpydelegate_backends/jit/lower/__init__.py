@@ -1,6 +1,27 @@
 """From NNAPI operations to steps: one function per operation, which declines by raising `Unsupported`."""
 
-from nnpydelegate_backends.jit.lower import arithmetic, convolution, movement, recurrent, reduction, spatial, unary
+from nnpydelegate_backends.jit.lower import (
+    arithmetic,
+    convolution,
+    indexing,
+    matrices,
+    movement,
+    recurrent,
+    reduction,
+    spatial,
+    unary,
+)
 from nnpydelegate_backends.jit.lower.steps import Steps
 
-__all__ = ["Steps", "arithmetic", "convolution", "movement", "recurrent", "reduction", "spatial", "unary"]
+__all__ = [
+    "Steps",
+    "arithmetic",
+    "convolution",
+    "indexing",
+    "matrices",
+    "movement",
+    "recurrent",
+    "reduction",
+    "spatial",
+    "unary",
+]

@@ -1,4 +1,4 @@
-"""Convolutions, fully connected layers and matrix products."""
+"""Convolutions."""
 
 import math
 from collections.abc import Iterator
@@ -8,21 +8,24 @@ import numpy as np
 
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.kernels.convolution import MOST_UNROLLED_TAPS
-from nnpydelegate_backends.jit.ir.expr import Load, Result
-from nnpydelegate_backends.jit.ir.steps import Convolution
+from nnpydelegate_backends.jit.cpu.kernels.convolution_shape import MOST_UNROLLED_TAPS
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import padded
-from nnpydelegate_backends.jit.lower.products import Products, as_float, unit_width
-from nnpydelegate_backends.jit.lower.quantization import from_real, per_channel
+from nnpydelegate_backends.jit.lower.products import Products
+from nnpydelegate_backends.jit.lower.quantization import per_channel
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_DEPTHWISE_TAPS = 1024
 MOST_FILTER_COLUMNS = 256  # where they cannot be read as one run
 MOST_PHASES = 64
 MOST_PADDING_IN_CODE = 12
+
+
+def _layer(steps: Steps, op: Operation, x: View, channel_axis: int = 0) -> tuple[Products, View]:
+    filter_, bias = op.inputs[1:3]
+    return Products.of(steps, x, filter_, bias, op.outputs[0], op.params.activation, channel_axis, not channel_axis)
 
 
 def _sliding_input(steps: Steps, x: View, out: View, columns: Window, most_taps: int) -> tuple[View, Window]:
@@ -36,13 +39,6 @@ def _sliding_input(steps: Steps, x: View, out: View, columns: Window, most_taps:
 
 
 def _convolve(steps: Steps, layer: Products, x: View, out: View, rows: Window, columns: Window) -> None:
-    if rows == columns == Window() and x.shape[:3] == out.shape[:3]:
-        images = out.shape[0] if layer.dynamic else 1  # each has its own quantization
-        pixels = math.prod(out.shape[:3]) // images
-        width = unit_width(pixels, out.shape[2])
-        flat = out.try_reshape((images, pixels // width, width, out.shape[3]))
-        if flat:
-            return layer.convolve(steps, steps.for_kernel(x, (*flat.shape[:3], x.shape[3])), flat, rows, columns)
     require(columns.dilation == 1 or columns.size <= MOST_FILTER_COLUMNS, "its dilated filter is too wide")
     x, columns = _sliding_input(steps, x, out, columns, MOST_UNROLLED_TAPS)
     layer.convolve(steps, x, out, rows, columns)
@@ -61,11 +57,17 @@ def _convolve_depthwise(steps: Steps, layer: Products, x: View, out: View, rows:
 def convolution(steps: Steps, op: Operation) -> None:
     params, groups = op.params, op.params.groups
     x = channels_last(op, steps.view(op.inputs[0]))
-    layer, x = Products.of(steps, op, x, channel_axis=3 if op.type is Op.DEPTHWISE_CONV_2D else 0)
-    if op.type is Op.DEPTHWISE_CONV_2D:  # now [channels, 1, rows, columns]
-        layer = replace(layer, weights=np.moveaxis(layer.weights, 1, 3))
     result = out = steps.storage(op.outputs[0], output_shape(op))
-    rows, columns = windows(layer.weights.shape[1:3], params.strides, params.dilations, params.padding)
+    rows, columns = windows(op.inputs[1].shape[1:3], params.strides, params.dilations, params.padding)
+    is_depthwise = op.type is Op.DEPTHWISE_CONV_2D
+    if rows == columns == Window() and x.shape[:3] == out.shape[:3] and groups == 1 and not is_depthwise:
+        pixels = math.prod(out.shape[:3])
+        layer, x = _layer(steps, op, steps.reshaped(x, (pixels, x.shape[3])))
+        layer.multiply(steps, x, out.reshaped((pixels, out.shape[3])), row=out.shape[2])
+        return bind_image(steps, op, result)
+    layer, x = _layer(steps, op, x, channel_axis=3 * is_depthwise)
+    if is_depthwise:  # now [channels, 1, rows, columns]
+        layer = replace(layer, weights=np.moveaxis(layer.weights, 1, 3))
     if out.shape[2] == x.shape[2] == columns.size == 1 and not columns.before:
         # Tiles run along the width, so a column of pixels is taken as a row.
         x, out = x.transposed((0, 2, 1, 3)), out.transposed((0, 2, 1, 3))
@@ -94,7 +96,7 @@ def _phases(extent: int, size: int, stride: int, cropped: int) -> Iterator[tuple
 def transposed_convolution(steps: Steps, op: Operation) -> None:
     (row_stride, column_stride), padding = op.params.strides, op.params.padding
     require(row_stride * column_stride <= MOST_PHASES, f"its strides multiply to over {MOST_PHASES}")
-    layer, x = Products.of(steps, op, channels_last(op, steps.view(op.inputs[0])))
+    layer, x = _layer(steps, op, channels_last(op, steps.view(op.inputs[0])))
     x, out = steps.for_kernel(x), steps.storage(op.outputs[0], output_shape(op))
     _, height, width, _ = layer.weights.shape
     for top, row_count, row_taps, rows in _phases(out.shape[1], height, row_stride, padding.top):
@@ -106,44 +108,3 @@ def transposed_convolution(steps: Steps, op: Operation) -> None:
             else:
                 steps.assign(part, layer.finished(per_channel(layer.bias, part), part))
     bind_image(steps, op, out)
-
-
-@lowers(Op.FULLY_CONNECTED)
-def fully_connected(steps: Steps, op: Operation) -> None:
-    (output,), (units, depth) = op.outputs, op.inputs[1].shape
-    x = steps.view(op.inputs[0])
-    pixels = x.size // depth
-    layer, x = Products.of(steps, op, steps.reshaped(x, (pixels, depth)) if op.inputs[1].input_quantization else x)
-    width = unit_width(pixels, 1)
-    out = steps.storage(output, (1, pixels // width, width, units))
-    layer = replace(layer, weights=layer.weights.reshape(units, 1, 1, depth))
-    layer.convolve(steps, steps.for_kernel(x, (*out.shape[:3], depth)), out, Window(), Window())
-    steps.bind(output, out)
-
-
-def _matrices(steps: Steps, view: View, adjoint: bool) -> View:
-    *batches, row, column = range(len(view.shape))
-    view = as_float(steps, view)
-    return view.transposed((*batches, column, row)) if adjoint else view
-
-
-@lowers(Op.BATCH_MATMUL)
-def matrix_product(steps: Steps, op: Operation) -> None:
-    (output,), (a, b) = op.outputs, map(steps.view, op.inputs[:2])
-    require(a.scale or a.dtype.kind == "f", "there is no product of plain integers")
-    scale = a.scale * b.scale
-    a, b = _matrices(steps, a, op.params.adjoint_a), _matrices(steps, b, op.params.adjoint_b)
-    *batches, pixels, channels = output.shape
-    depth, width = a.shape[-1], unit_width(pixels, 1)
-    rows = (*batches, pixels // width)
-    a = steps.for_kernel(a)
-    x = a.broadcast((*batches, pixels, depth)).reshaped((*rows, width, depth))
-    # Every tile reads all of b, so it is worth a copy with aligned rows.
-    stride = channels + -channels % steps.target.lanes
-    if not b.is_dense or stride != channels:
-        b = steps.assign_early(View.temporary(np.float32, (*b.shape[:-1], stride)).sliced(-1, 0, channels), Load(b))
-    weights = b.reshaped((*b.shape[:-2], 1, depth, channels)).broadcast((*rows, depth, channels))
-    out = steps.storage(output, (*rows, width, channels))
-    value = from_real(Result() * scale, out) if scale else Result()
-    steps.add(Convolution(out, value, x, Window(), Window(), weights, np.zeros(channels, np.float32)))
-    steps.bind(output, out)

@@ -23,7 +23,7 @@ def bind_image(steps: Steps, op: Operation, result: View) -> None:
     steps.bind(op.outputs[0], result.transposed(inverse(_CHANNELS_LAST)) if op.params.nchw else result)
 
 
-def windows(size: Pair, strides: Pair, dilations: Pair, padding: Padding) -> tuple[Window, Window]:
+def windows(size: Shape, strides: Pair, dilations: Pair, padding: Padding) -> tuple[Window, Window]:
     rows, columns = (
         Window(extent, stride, dilation if extent > 1 else 1, before)
         for extent, stride, dilation, before in zip(size, strides, dilations, (padding.top, padding.left))

@@ -5,14 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.ir.expr import Load, Result
-from nnpydelegate_backends.jit.ir.steps import Gather
 from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.lower.quantization import converted, reinterpreted, shift
+from nnpydelegate_backends.jit.lower.quantization import reinterpreted, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_MIRRORED_AXES = 3
@@ -45,12 +41,6 @@ def padded(steps: Steps, x: View, paddings: Sequence[tuple[int, int]], stored: f
         steps.fill(edge, stored)
     steps.copy(x, inside)
     return out
-
-
-def gathered(steps: Steps, x: View, indexes: View) -> View:
-    """With the shapes that `Gather` describes."""
-    out = View.temporary(x.dtype, (*x.shape[:2], indexes.shape[1], x.shape[-1]), x.scale, x.zero_point)
-    return steps.add(Gather(out, Result(), x, indexes))
 
 
 @lowers(Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS)
@@ -138,36 +128,6 @@ def mirror_pad(steps: Steps, op: Operation) -> None:
             source, destination = source.sliced(axis, start, size, step), destination.sliced(axis, to, size)
         steps.copy(source, destination)
     steps.bind(op.outputs[0], out)
-
-
-@lowers(Op.GATHER, Op.EMBEDDING_LOOKUP)
-def gather(steps: Steps, op: Operation) -> None:
-    is_lookup = op.type is Op.EMBEDDING_LOOKUP
-    x, indexes = moved_input(steps, op, int(is_lookup)), steps.view(op.inputs[0 if is_lookup else 2])
-    axis, batch_axes = (0, 0) if is_lookup else (op.params.axis, op.params.batch_dims)
-    batches = math.prod(x.shape[:batch_axes])
-    shape = (batches, math.prod(x.shape[batch_axes:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-    indexes = steps.reshaped(indexes, (batches, indexes.size // batches, 1))
-    steps.bind(op.outputs[0], gathered(steps, steps.reshaped(x, shape), indexes))
-
-
-@lowers(Op.GATHER_ND)
-def gather_nd(steps: Steps, op: Operation) -> None:
-    x, indexes = moved_input(steps, op), steps.view(op.inputs[1])
-    require(indexes.size, "a tensor is empty")
-    depth = indexes.shape[-1]
-    x = steps.reshaped(x, (1, 1, *x.shape[:depth], math.prod(x.shape[depth:])))
-    steps.bind(op.outputs[0], gathered(steps, x, steps.reshaped(indexes, (1, indexes.size // depth, depth))))
-
-
-@lowers(Op.ONE_HOT)
-def one_hot(steps: Steps, op: Operation) -> None:
-    indexes, out, axis = steps.view(op.inputs[0]), steps.storage(op.outputs[0]), op.params.axis
-    spread = indexes.restrided(out.shape, (*indexes.strides[:axis], 0, *indexes.strides[axis:]))
-    classes = np.arange(op.params.depth, dtype=indexes.dtype).reshape(-1, *[1] * (len(out.shape) - axis - 1))
-    on, off = (converted(steps.view(each).reshaped(()).broadcast(out.shape), out) for each in op.inputs[2:4])
-    matches = Load(spread).equals(Load(View.constant(classes).broadcast(out.shape)))
-    steps.bind(op.outputs[0], steps.assign(out, on.where(matches, off)))
 
 
 @lowers(Op.FILL)

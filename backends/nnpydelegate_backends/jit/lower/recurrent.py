@@ -7,11 +7,9 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Op, Operation
 from nnpydelegate.nnapi.params import CellActivation, LstmCell
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result
-from nnpydelegate_backends.jit.ir.steps import Convolution
+from nnpydelegate_backends.jit.ir.expr import Expr, Load
 from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.ir.window import Window
-from nnpydelegate_backends.jit.lower.products import unit_width
+from nnpydelegate_backends.jit.lower.products import Products
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 MOST_TIMES = 256
@@ -34,10 +32,9 @@ def _clipped(x: Expr, limit: float) -> Expr:
 def _dense(steps: Steps, x: View, weights: Array, bias: Array | None = None) -> View:
     """A fully connected layer on the last axis."""
     units, depth = weights.shape
-    width = unit_width(x.size // depth, 1)
-    out = View.temporary(np.float32, (1, x.size // depth // width, width, units))
-    rows, bias = steps.for_kernel(x, (*out.shape[:3], depth)), np.zeros(units, np.float32) if bias is None else bias
-    steps.add(Convolution(out, Result(), rows, Window(), Window(), weights[:, None, None], bias))
+    rows = steps.reshaped(x, (x.size // depth, depth))
+    out = View.temporary(np.float32, (rows.shape[0], units))
+    Products(weights[:, None, None], np.zeros(units, np.float32) if bias is None else bias).multiply(steps, rows, out)
     return out.reshaped((*x.shape[:-1], units))
 
 

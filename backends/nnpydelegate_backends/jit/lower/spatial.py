@@ -12,8 +12,9 @@ from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, saturate
 from nnpydelegate_backends.jit.ir.steps import FRACTION_BITS, Bilinear, Pool, Reduction, Samples
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
+from nnpydelegate_backends.jit.lower.indexing import gathered
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
-from nnpydelegate_backends.jit.lower.movement import gathered, moved_input, padded
+from nnpydelegate_backends.jit.lower.movement import moved_input, padded
 from nnpydelegate_backends.jit.lower.products import as_float
 from nnpydelegate_backends.jit.lower.quantization import activated, bounds, limits, rounded, shift
 from nnpydelegate_backends.jit.lower.reduction import fold_of

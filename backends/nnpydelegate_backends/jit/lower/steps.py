@@ -31,8 +31,10 @@ def lowers(*types: Op) -> Callable[[Lowerer], Lowerer]:
 
 
 class Steps:
-    def __init__(self, target: Target, inputs: Sequence[Operand], fixed_point_uint8: bool = False) -> None:
-        self.target = target
+    def __init__(
+        self, target: Target, inputs: Sequence[Operand], fixed_point_uint8: bool = False, allow_fp16: bool = False
+    ) -> None:
+        self.target, self.allow_fp16 = target, allow_fp16
         self._fixed_point_uint8 = fixed_point_uint8
         self.steps: list[Step] = []
         self._views: dict[Operand, View] = {}
@@ -53,8 +55,7 @@ class Steps:
     def finish(self, outputs: Sequence[Operand]) -> list[Step]:
         for operand in outputs:
             source, wanted = self.view(operand), self._argument(operand)
-            is_whole = source.is_dense and source.size == source.buffer.size
-            if source.buffer.is_temporary and is_whole and source.dtype == wanted.dtype:
+            if source.buffer.is_temporary and source.is_whole and source.dtype == wanted.dtype:
                 source.buffer.argument = wanted.buffer.argument
             else:
                 self.copy(source, wanted)

@@ -11,7 +11,7 @@ from nnpydelegate.nnapi import Activation, Op, Operation
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, computed_as, saturate
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
-from nnpydelegate_backends.jit.lower.movement import gathered
+from nnpydelegate_backends.jit.lower.indexing import gathered
 from nnpydelegate_backends.jit.lower.quantization import bounds, centred, converted, from_real, limits, real, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 

@@ -43,6 +43,18 @@ class Function(Instructions):
         self.jump(after)
         self.start_block(after)
 
+    def either(self, condition: Value) -> Iterator[bool]:
+        """The body of a Python `for` is emitted twice: for where the condition holds, and for where it does not."""
+        yield from self.switch(condition.to("i32"), [False, True])
+
+    def pieces(self, extent: int, size: int, carried: list[Value] | None = None) -> Iterator[tuple[Value, int]]:
+        """A loop over the whole pieces of an extent, and then the rest: where each starts, and its size."""
+        whole, rest = divmod(extent, size)
+        for index in self.loop(0, whole, carried):
+            yield index * size, size
+        if rest:
+            yield self.index(whole * size), rest
+
     def switch(self, index: Value, cases: Sequence[Case]) -> Iterator[Case]:
         """Run only the body that a Python `for` emits for `cases[index]`."""
         labels, after = [self.fresh_name() for _ in cases], self.fresh_name()

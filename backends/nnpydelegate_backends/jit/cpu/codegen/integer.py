@@ -61,7 +61,7 @@ def dot(total: Value, activations: Factor, weights: Factor) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * type.lanes}" if target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
         return code.call(type, name, total, activations[0], weights[0])
     if target.is_x86:
-        spare = "%zmm15" if type.lanes == 16 else "%ymm15"
+        spare = _spare(total)
         text = "; ".join(f"vpmaddwd ${a}, ${a + 2}, {spare}; vpaddd {spare}, $0, $0" for a in (2, 3))
         return code.assembly(text, "=&v,0,v,v,v,v,~{xmm15}", total, *activations, *weights)
     halves = [
@@ -69,6 +69,34 @@ def dot(total: Value, activations: Factor, weights: Factor) -> Value:
     ]
     pairs = [code.call(type, "llvm.aarch64.neon.saddlp.v4i32.v8i16", half) for half in halves]
     return total + code.call(type, "llvm.aarch64.neon.addp.v4i32", *pairs)
+
+
+def add_word_products(total: Value, a: Value, b: Value) -> Value:
+    """x86 only: add two products of int16 to each lane."""
+    spare = _spare(total)
+    return total.code.assembly(f"vpmaddwd $2, $3, {spare}; vpaddd {spare}, $0, $0", "=v,0,v,v,~{xmm15}", total, a, b)
+
+
+def add_small_products(total: Value | None, activations: Value, weights: Value) -> Value:
+    """As `dot`, for 4-bit weights and at most eight times over. That lets x86 without a dot product sum in 16 bits."""
+    code = activations.code
+    if not code.target.widens_bytes:
+        return dot(total or code.splat("i32", 0), dot_factor(activations, False), dot_factor(weights, True))
+    if total is None:
+        return code.assembly("vpmaddubsw $2, $1, $0", "=v,v,v", activations, weights)
+    text = f"vpmaddubsw $3, $2, {_spare(total)}; vpaddw {_spare(total)}, $0, $0"
+    return code.assembly(text, "=v,0,v,v,~{xmm15}", total, activations, weights)
+
+
+def small_total(total: Value) -> Value:
+    """What `add_small_products` has summed, as int32."""
+    if not total.code.target.widens_bytes:
+        return total
+    return total.code.assembly("vpmaddwd $2, $1, $0", "=v,v,v", total, total.like(0x00010001))
+
+
+def _spare(value: Value) -> str:
+    return "%zmm15" if value.type.lanes == 16 else "%ymm15"
 
 
 def interleave(rows: Sequence[Value]) -> Value:
@@ -82,6 +110,18 @@ def interleave(rows: Sequence[Value]) -> Value:
     parts = joined.shuffle([row * lanes // 4 + part for part in range(lanes // 4) for row in range(4)]).bits_as("i8")
     order = code.vector("i8", [4 * row + lane for lane in range(4) for row in range(4)] * (lanes // 4))
     return code.call(parts.type, _x86_intrinsic(parts, "pshuf.b"), parts, order)
+
+
+def narrow_to_words(vectors: Sequence[Value], offset: int, low: int, high: int) -> Value:
+    """x86 only: `clip(v + offset, low, high)` of one or two int32 vectors, as one vector of int16."""
+    code, lanes = vectors[0].code, vectors[0].type.lanes
+    packed = code.call(Type("i16", 2 * lanes), _x86_intrinsic(vectors[0], "packssdw"), vectors[0], vectors[-1])
+    if (low - offset, high - offset) != (-32768, 32767):
+        packed = packed.clip(low - offset, high - offset)
+    order = [2 * part + vector for vector in range(2) for part in range(lanes // 4)]
+    return code.opaque(code.opaque((packed + offset if offset else packed).bits_as("i64")).shuffle(order)).bits_as(
+        "i16"
+    )
 
 
 def narrow_to_bytes(vectors: Sequence[Value], offset: int, low: int, high: int, signed: bool) -> Value:

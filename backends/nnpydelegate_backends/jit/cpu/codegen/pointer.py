@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnpydelegate_backends.jit.cpu.codegen.function import Function
 from nnpydelegate_backends.jit.cpu.codegen.value import FLOATS, I32, PTR, VOID, Type, Value
 
 
@@ -30,13 +31,18 @@ class Pointer:
     dtype: np.dtype[Any]
 
     @property
+    def code(self) -> Function:
+        assert isinstance(self.address.code, Function)
+        return self.address.code
+
+    @property
     def element(self) -> str:
         return element_type(self.dtype)
 
     def __add__(self, elements: Value | int) -> Pointer:
         if isinstance(elements, int) and elements == 0:
             return self
-        code = self.address.code
+        code = self.code
         return Pointer(
             code.emit(PTR, f"getelementptr {self.element}, {self.address}, {code.index(elements)}"), self.dtype
         )
@@ -46,21 +52,21 @@ class Pointer:
 
     def opaque(self) -> Pointer:
         """Loads through it are not merged with earlier ones, which would then have to be kept, and be spilled."""
-        return Pointer(self.address.code.opaque(self.address), self.dtype)
+        return Pointer(self.code.opaque(self.address), self.dtype)
 
     def where(self, condition: Value, otherwise: Pointer) -> Pointer:
         return Pointer(self.address.where(condition, otherwise.address), self.dtype)
 
     def read(self, lanes: int = 0) -> Value:
         type = Type(self.element, lanes)
-        return self.address.code.emit(type, f"load {type}, {self.address}, align 1")
+        return self.code.emit(type, f"load {type}, {self.address}, align 1")
 
     def write(self, value: Value) -> None:
-        self.address.code.emit(VOID, f"store {value}, {self.address}, align 1")
+        self.code.emit(VOID, f"store {value}, {self.address}, align 1")
 
     def prefetch(self) -> None:
         """Into the second-level cache. Any address will do."""
-        code = self.address.code
+        code = self.code
         code.call(VOID, "llvm.prefetch.p0", self.address, *(code.constant(I32, each) for each in (0, 2, 1)))
 
     def widened(self, raw: Value) -> Value:
@@ -71,7 +77,7 @@ class Pointer:
 
     def gather(self, runs: Sequence[Run], lanes: int, fill: float | None = None) -> Value:
         """Lanes outside the runs get `fill`, or some harmless value."""
-        code = self.address.code
+        code = self.code
         if fill is None and all(run.stride == 0 and run.offset == runs[0].offset for run in runs):
             return (self + runs[0].offset).read().repeated(lanes)
         type = Type(self.element, lanes)
@@ -93,7 +99,7 @@ class Pointer:
         return result
 
     def scatter(self, value: Value, runs: Sequence[Run]) -> None:
-        code, lanes = self.address.code, value.type.lanes
+        code, lanes = self.code, value.type.lanes
         for lane, offset, count, _ in _simplified(runs):
             if count == lanes:
                 (self + offset).write(value)
@@ -105,7 +111,7 @@ class Pointer:
                 (self + offset).write(value.shuffle(range(lane, lane + count)))
 
     def _mask(self, lane: int, count: int, lanes: int) -> Value:
-        return self.address.code.vector("i1", [lane <= i < lane + count for i in range(lanes)])
+        return self.code.vector("i1", [lane <= i < lane + count for i in range(lanes)])
 
 
 def _is_subvector(lane: int, count: int) -> bool:

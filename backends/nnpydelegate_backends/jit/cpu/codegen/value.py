@@ -10,7 +10,18 @@ import numpy as np
 
 from nnpydelegate_backends.jit.target import Target
 
-BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
+BITS = {
+    "i1": 1,
+    "i8": 8,
+    "i16": 16,
+    "i32": 32,
+    "i64": 64,
+    "half": 16,
+    "bfloat": 16,
+    "float": 32,
+    "double": 64,
+    "ptr": 64,
+}
 FLOATS = ("half", "float", "double")
 
 
@@ -187,6 +198,9 @@ class Value:
         type = Type(self.type.element, lanes)
         first = self.code.emit(type, f"insertelement {type} poison, {self}, i32 0")
         return self.code.emit(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+    def first_lane(self) -> Value:
+        return self.code.emit(Type(self.type.element), f"extractelement {self}, i32 0")
 
     def joined(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nnpydelegate.nnapi import Array
-from nnpydelegate_backends.jit.cpu.codegen.integer import Factor, dot, dot_factor
+from nnpydelegate_backends.jit.cpu.codegen.integer import Factor
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
+from nnpydelegate_backends.jit.cpu.kernels.convolution_shape import ConvolutionShape
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
 from nnpydelegate_backends.jit.cpu.kernels.tiling import ChannelBlock
 from nnpydelegate_backends.jit.cpu.kernels.window import PixelTile, tile_sizes, tiles
 from nnpydelegate_backends.jit.ir import expr
-from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.target import CACHE_LINE
-
-if TYPE_CHECKING:
-    from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
 
 MOST_TILES_FOR_PREFETCH = 40
 
@@ -36,10 +33,10 @@ class _Slot(NamedTuple):
 class BlockEmitter:
     """Emits the blocks of output channels that have one width."""
 
-    def __init__(self, step: ConvolutionKernel, frame: Frame, block: ChannelBlock) -> None:
+    def __init__(self, step: ConvolutionShape, frame: Frame, block: ChannelBlock) -> None:
         self.step, self.frame, self.block, self.code = step, frame, block, frame.code
         self.lanes, self.fold = step.target.lanes, step.tiling.fold
-        self.per_lane = 4 if step.quantized else 1
+        self.format, self.per_lane = step.format, step.format.group
         self.group = self.fold * self.per_lane
         self.sizes = tile_sizes(step.out.shape[-2], block.pixels)
         self.first_channel = block.first * step.tiling.blocks[0].channels
@@ -51,8 +48,7 @@ class BlockEmitter:
 
         # The reduction over one filter row is a loop over `looped`, then `rest`.
         groups, products = -(-step.depth // self.group), self.sizes[0] * block.vectors * step.taps
-        if step.quantized and not step.target.has_dot:
-            products *= 4  # instructions for each
+        products *= int(self.format.instructions)
         unrolled = groups * products <= 128 or (step.merges_taps and step.pads_columns)
         self.unroll = 2 if products <= 16 else 1
         self.iterations = 0 if unrolled else step.depth // (self.group * self.unroll)
@@ -60,7 +56,7 @@ class BlockEmitter:
         self.rest = self._slots(self.iterations * self.unroll * self.group, step.depth)
         self.slots_per_row = self.iterations * len(self.looped) + len(self.rest)
         self.slot_size = block.vectors * self.lanes * self.per_lane
-        if step.quantized and not step.rows.is_inside(0, step.out.shape[-3], step.x.shape[-3]):
+        if step.x.zero_point and not step.rows.is_inside(0, step.out.shape[-3], step.x.shape[-3]):
             row_size = step.x.shape[-2] * step.x.strides[-2] + step.x.shape[-1]
             self.padding_row: Pointer | None = frame.constant(np.full(row_size, step.x.zero_point, step.x.dtype))
         else:
@@ -81,9 +77,9 @@ class BlockEmitter:
         missing = block.vectors * self.lanes // self.fold - block.channels
         return np.pad(mine, [(0, 0), (0, missing)] + [(0, 0)] * (array.ndim - 1)) if missing else mine
 
-    def _packed_weights(self, weights: Array) -> Array:
+    def _packed_weights(self) -> Array:
         """In the order that they are read: [block, filter row, group, tap, channel, element of the group]."""
-        step = self.step
+        step, weights = self.step, self.step.weights
         runs = weights.reshape(len(weights), step.rows.size, step.taps, step.depth)
         if self.overlap:
             last = step.depth - self.group
@@ -98,20 +94,14 @@ class BlockEmitter:
         step, frame, block, code = self.step, self.frame, self.block, self.code
         axes = len(step.out.shape) - 2
         biases = frame.constant(np.pad(self._by_block(step.bias)[..., None], [(0, 0), (0, 0), (0, self.fold - 1)]))
-        packed = None
-        if not isinstance(stored := step.weights, View):
-            layout = f"convolution {block} {step.tiling.blocks[0]} {self.lanes} {self.fold} {self.group} {step.taps}"
-            packed = frame.packed(Packed(layout, [stored], lambda: self._packed_weights(stored)), stored.dtype)
+        layout = f"convolution {block[:4]} {self.first_channel} {step.format} {self.fold} {step.taps}"
+        packed = frame.packed(Packed(layout, [step.weights], self._packed_weights), step.weights.dtype)
         block_size = step.rows.size * self.slots_per_row * self.slot_size
         for part in code.loop(frame.first_part.maximum(block.first), frame.end_part.minimum(block.end)):
             index = part - block.first
             channel = index * block.channels + self.first_channel
             for unit in code.loop(frame.first_unit, frame.end_unit):
-                if isinstance(step.weights, View):
-                    weights = frame.row(step.weights, axes, unit) + channel
-                else:
-                    assert packed is not None
-                    weights = packed + index * block_size
+                weights = packed + index * block_size
                 row = Cursor.at_row(frame, [step.out, *expr.views(step.value)], axes, unit).moved(-1, channel)
                 for tile in tiles(code, self.sizes, step.columns, step.x.shape[-2]):
                     bias = biases + index * (block.vectors * self.lanes)
@@ -125,7 +115,7 @@ class BlockEmitter:
         With few tiles, the first would otherwise spend much of the layer's time waiting for its weights.
         """
         count = self.step.units * len(self.sizes)
-        if isinstance(self.step.weights, View) or not 1 < count <= MOST_TILES_FOR_PREFETCH:
+        if not 1 < count <= MOST_TILES_FOR_PREFETCH:
             return []
         lines = -(-len(self.looped) * self.slot_size * weights.dtype.itemsize // CACHE_LINE)
         each = -(-lines // count)
@@ -145,7 +135,7 @@ class BlockEmitter:
         image = unit // out_height * height
         begin: Value | int = 0
         end: Value | int = rows.size
-        if not step.quantized and not rows.is_inside(0, out_height, height):
+        if not step.x.zero_point and not rows.is_inside(0, out_height, height):
             begin = ((-top).maximum(0) + (rows.dilation - 1)) // rows.dilation
             end = (((height - top).maximum(0) + (rows.dilation - 1)) // rows.dilation).minimum(rows.size)
         for tap in self.code.loop(begin, end, totals):
@@ -155,19 +145,18 @@ class BlockEmitter:
 
     def _reduce(self, tile: PixelTile, unit: Value, weights: Pointer, totals: list[Value], ahead: list[Value]) -> None:
         step = self.step
-        slot_stride = step.weights.strides[-2] if isinstance(step.weights, View) else self.slot_size
         for tap, row in self._input_rows(unit, totals):
             x = row + tile.start * (step.columns.stride * step.x.strides[-2])
-            row_weights = weights + tap * (self.slots_per_row * slot_stride)
+            row_weights = weights + tap * (self.slots_per_row * self.slot_size)
             x, row_weights = x.opaque(), row_weights.opaque()  # else LLVM slowly weighs each load against every loop
             for iteration in self.code.loop(0, self.iterations, totals):
-                moved_weights = row_weights + iteration * (len(self.looped) * slot_stride)
+                moved_weights = row_weights + iteration * (len(self.looped) * self.slot_size)
                 for distance in ahead:
                     (moved_weights.as_type(np.uint8) + distance).prefetch()
                 moved_x = x + iteration * (self.unroll * self.group)
-                self._accumulate(tile, self.looped, moved_x, moved_weights, slot_stride, totals)
-            rest_weights = row_weights + self.iterations * len(self.looped) * slot_stride
-            self._accumulate(tile, self.rest, x, rest_weights, slot_stride, totals)
+                self._accumulate(tile, self.looped, moved_x, moved_weights, totals)
+            rest_weights = row_weights + self.iterations * len(self.looped) * self.slot_size
+            self._accumulate(tile, self.rest, x, rest_weights, totals)
 
     def _accumulate(
         self,
@@ -175,7 +164,6 @@ class BlockEmitter:
         slots: Sequence[_Slot],
         x: Pointer,
         weights: Pointer,
-        slot_stride: int,
         totals: list[Value],
     ) -> None:
         step, vectors = self.step, self.block.vectors
@@ -183,20 +171,17 @@ class BlockEmitter:
         for first in range(0, len(slots), together):
             uses: dict[tuple[int, int, int], list[tuple[int, list[Factor]]]] = {}
             for position in range(first, first + together):
-                factors = self._load_weights(weights + position * slot_stride)
+                factors = self._load_weights(weights + position * self.slot_size)
                 for pixel in range(tile.pixels):
                     uses.setdefault(self._locate(tile, pixel, slots[position]), []).append((pixel, factors))
             source = x.opaque() if step.columns.size > together else x
             for (offset, begin, end), users in sorted(uses.items()):
-                if begin >= end and not step.quantized:
+                if begin >= end and not step.x.zero_point:
                     continue
                 inputs = self._load_inputs(source + offset, begin, end)
                 for pixel, factors in users:
                     for position, factor in enumerate(factors, pixel * vectors):
-                        if step.quantized:
-                            totals[position] = dot(totals[position], inputs, factor)
-                        else:
-                            totals[position] = inputs[0].multiply_add(factor[0], totals[position])
+                        totals[position] = self.format.add_products(totals[position], inputs, factor)
 
     def _locate(self, tile: PixelTile, pixel: int, slot: _Slot) -> tuple[int, int, int]:
         """A group's offset from the tile's start, and which of its elements are real input."""
@@ -223,19 +208,11 @@ class BlockEmitter:
         else:
             runs = [Run(begin, begin, end - begin)] if begin < end else []
             group = x.gather(runs, self.group, step.x.zero_point).bits_as("i32" if step.quantized else "float")
-        repeated = group.repeated(self.lanes)
-        return dot_factor(repeated, is_weight=False) if step.quantized else (repeated,)
+        return self.format.factor(group.repeated(self.lanes), False)
 
     def _load_weights(self, weights: Pointer) -> list[Factor]:
-        lanes, block = self.lanes, self.block
-        if isinstance(self.step.weights, View):
-            starts = range(0, block.channels, lanes)
-            return [(weights.gather([Run(0, at, min(lanes, block.channels - at))], lanes),) for at in starts]
-        size = lanes * self.per_lane
-        loaded = [(weights + vector * size).read(size) for vector in range(block.vectors)]
-        if self.step.quantized:
-            return [dot_factor(each, is_weight=True) for each in loaded]
-        return [(each if each.is_float else each.to("i32").to("float"),) for each in loaded]
+        vectors = self.block.vectors
+        return [self.format.factor(self.format.read(weights, 0, at, vectors), True) for at in range(vectors)]
 
     def _unfolded(self, totals: list[Value]) -> list[tuple[list[Span], Value]]:
         """Sum the lanes that share a channel, which turns `fold` accumulators into one vector."""

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from nnpydelegate.nnapi import Shape
 from nnpydelegate_backends.jit.cpu.codegen.function import Function
-from nnpydelegate_backends.jit.cpu.codegen.integer import narrow_to_bytes
+from nnpydelegate_backends.jit.cpu.codegen.integer import narrow_to_bytes, narrow_to_words
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.primitives import evaluate
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
@@ -27,6 +29,7 @@ class Span(NamedTuple):
 
 
 Spans = Sequence[Span]
+Vectors = Sequence[tuple[Spans, Value] | tuple[Spans]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ class Cursor:
     @staticmethod
     def at_row(frame: Frame, views: Sequence[View], axes: int, row: Value) -> Cursor:
         pointers = {view: frame.row(view, axes, row) for view in views}
-        return Cursor(frame.code, pointers, {view: view.strides[axes:] for view in views}, views[0].shape[axes:])
+        return Cursor(
+            frame.code, pointers, {view: view.strides[axes:] for view in views}, views[0].shape[axes:] if views else ()
+        )
 
     def moved(self, axis: int, distance: Value) -> Cursor:
         pointers = {
@@ -67,14 +72,10 @@ class Cursor:
 
     def vectors(self, unroll: int, carried: list[Value] | None = None) -> Iterator[tuple[Value, Cursor, list[Span]]]:
         """Cover the last axis, up to `unroll` vectors at a time: where they start, and the span of each."""
-        lanes, extent = self.code.target.lanes, self.shape[-1]
-        stride = lanes * unroll
-        whole = extent // stride
-        for first, end, size in ((0, whole, stride), (whole, whole + bool(extent % stride), extent % stride)):
-            for index in self.code.loop(first, end, carried):
-                start = index * stride
-                spans = [Span(0, 0, channel, min(lanes, size - channel)) for channel in range(0, size, lanes)]
-                yield start, self.moved(-1, start), spans
+        lanes = self.code.target.lanes
+        for start, size in self.code.pieces(self.shape[-1], lanes * unroll, carried):
+            spans = [Span(0, 0, channel, min(lanes, size - channel)) for channel in range(0, size, lanes)]
+            yield start, self.moved(-1, start), spans
 
     def all_vectors(self, unroll: int) -> Iterator[tuple[Value, Cursor, list[Span]]]:
         """Cover every axis, in the longest lines that the views allow."""
@@ -95,16 +96,30 @@ class Cursor:
             return pointer.widened(self.code.splat(pointer.element, view.buffer.data[view.offset].item()))
         return pointer.widened(pointer.gather(self.runs(view, spans), self.code.target.lanes))
 
-    def store(self, out: View, root: Expr, vectors: Sequence[tuple[Spans, Value] | tuple[Spans]]) -> None:
+    def store(self, out: View, root: Expr, vectors: Vectors) -> None:
         """Evaluate and store vectors, each given by its spans and the kernel's result for them."""
-        pointer, lanes = self.pointers[out], self.code.target.lanes
+        pointer = self.pointers[out]
+        if out.dtype == np.int16 and isinstance(root, Saturate) and self.code.target.is_x86 and _fits_words(root):
+            return self._store_narrowed(out, root, vectors, 2)
         if out.dtype.itemsize > 1 or not isinstance(root, Saturate):
             for spans, *result in vectors:
                 pointer.scatter(self.evaluate(root, spans, *result).to(pointer.element), self.runs(out, spans))
             return
-        for first in range(0, len(vectors), 4):
-            four = vectors[first : first + 4]
-            values = [self.evaluate(root.argument, spans, *result) for spans, *result in four]
-            packed = narrow_to_bytes(values, root.offset, root.low, root.high, signed=out.dtype.kind == "i")
-            runs = [run for i, (spans, *_) in enumerate(four) for run in self.runs(out, spans, i * lanes)]
-            pointer.scatter(packed, runs)
+        self._store_narrowed(out, root, vectors, 4)
+
+    def _store_narrowed(self, out: View, root: Saturate, vectors: Vectors, together: int) -> None:
+        for first in range(0, len(vectors), together):
+            some = vectors[first : first + together]
+            values = [self.evaluate(root.argument, spans, *result) for spans, *result in some]
+            if together == 2:
+                packed = narrow_to_words(values, root.offset, root.low, root.high)
+            else:
+                packed = narrow_to_bytes(values, root.offset, root.low, root.high, signed=out.dtype.kind == "i")
+            lanes = self.code.target.lanes
+            runs = [run for i, (spans, *_) in enumerate(some) for run in self.runs(out, spans, i * lanes)]
+            self.pointers[out].scatter(packed, runs)
+
+
+def _fits_words(root: Saturate) -> bool:
+    """Whether saturating to 16 bits before the offset is added changes nothing."""
+    return root.low - root.offset >= -(2**15) and root.high - root.offset < 2**15

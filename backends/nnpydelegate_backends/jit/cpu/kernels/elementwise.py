@@ -44,7 +44,7 @@ class ElementwiseKernel(CpuKernel, Elementwise):
 
     def write_code(self, frame: Frame) -> None:
         out, value, axes = self._by_units
-        unroll = 4 if out.dtype.itemsize == 1 or expr.cost(value) <= 8 else 1
+        unroll = 4 if out.dtype.itemsize <= 2 or expr.cost(value) <= 8 else 1
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             for _, cursor, spans in Cursor.at_row(frame, [out, *expr.views(value)], axes, unit).all_vectors(unroll):
                 cursor.store(out, value, [([span],) for span in spans])

@@ -67,6 +67,11 @@ class CpuKernel(Step, ABC):
         return 1
 
     @property
+    def cuts_its_own_strips(self) -> bool:
+        """Whether, given many units, it keeps its input in cache by itself."""
+        return False
+
+    @property
     def weight_bytes(self) -> int:
         """Of the constants that every unit reads."""
         return 0

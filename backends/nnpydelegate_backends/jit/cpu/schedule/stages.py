@@ -13,8 +13,6 @@ from nnpydelegate_backends.jit.target import Target
 
 MOST_STEPS = 32
 CACHE_SHARE = 0.6  # of the second-level cache, for a stage's weights and rings
-CYCLES_PER_FAR_BYTE = 0.1  # beyond this core's caches
-BARRIER_CYCLES = 2500
 LEAST_CYCLES_FOR_THREADS = 40_000
 
 
@@ -47,7 +45,7 @@ def _candidates(work: Dependencies, target: Target, threads: int, end: int) -> I
     resident: dict[Buffer, float] = {}  # bytes that must stay in cache
     far: dict[Buffer, float] = {}  # bytes that pass through memory
     advance: dict[int, float] = {}  # the least part of a step that can run at a time
-    cycles, weights = 0.0, 0
+    cycles, weights, per_far_byte = 0.0, 0, 1 / target.l3_bytes_per_cycle
     for begin in reversed(range(max(0, end - MOST_STEPS), end)):
         step, write = work.steps[begin], work.writes[begin]
         cycles, weights = cycles + work.cycles[begin], weights + step.weight_bytes
@@ -65,21 +63,21 @@ def _candidates(work: Dependencies, target: Target, threads: int, end: int) -> I
         alone = begin == end - 1
         if not alone and weights + sum(resident.values()) > CACHE_SHARE * target.l2_bytes:
             return
-        traffic = CYCLES_PER_FAR_BYTE * sum(far.values())
+        traffic = per_far_byte * sum(far.values())
         # The small penalty keeps steps apart unless they gain, because stages reuse each other's memory.
-        fetch = CYCLES_PER_FAR_BYTE / 2 * weights + (end - begin - 1)
+        fetch = per_far_byte / 2 * weights + (end - begin - 1)
         yield cycles + traffic + fetch, Stage(begin, end, 1)
         if threads == 1:
             continue
         for task, ranges in sampled.items():
             first, stop = ranges[begin] = work.needed(begin, end, task, threads, ranges)
             task_cycles[task] += work.cycles[begin] * (stop - first) / work.units[begin]
-        yield max(task_cycles.values()) + traffic / threads + fetch + BARRIER_CYCLES, Stage(begin, end, threads)
+        yield max(task_cycles.values()) + traffic / threads + fetch + target.barrier_cycles, Stage(begin, end, threads)
         if alone and step.parts > 1:
             tasks = min(threads, step.parts)
             share = -(-step.parts // tasks) / step.parts
-            exchange = CYCLES_PER_FAR_BYTE * sum(buffer.nbytes for buffer in far) / 2
-            cost = (cycles + traffic + fetch) * share + exchange + BARRIER_CYCLES
+            exchange = per_far_byte * sum(buffer.nbytes for buffer in far) / 2
+            cost = (cycles + traffic + fetch) * share + exchange + target.barrier_cycles
             yield cost, Stage(begin, end, tasks, by_channels=True)
 
 

@@ -14,7 +14,7 @@ STRIP_SHARE = 1 / 8  # of the second-level cache, for what a strip adds
 MOST_STRIPS = 2048
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     step: int
     first_unit: int
     end_unit: int
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 class Strips(NamedTuple):
     stage: Stage
-    tasks: list[list[Call]]
+    tasks: list[list[KernelCall]]
     rings: dict[Buffer, int]  # their sizes, in elements
 
 
@@ -37,7 +37,8 @@ def cut_into_strips(work: Dependencies, stage: Stage, target: Target) -> Strips:
     count = sum(buffer.nbytes for buffer in touched) / row_tasks / (STRIP_SHARE * target.l2_bytes)
     if len(indexes) == 1:  # strips only help to read the input again; each reads all the weights
         step = work.steps[stage.begin]
-        count = 1 if step.parts == 1 or step.weight_bytes > target.l2_bytes / 2 else count / 2
+        is_whole = step.cuts_its_own_strips or step.parts == 1 or step.weight_bytes > target.l2_bytes / 2
+        count = 1 if is_whole else count / 2
     strips = int(np.clip(round(count), 1, MOST_STRIPS))
 
     tasks, rings = [], {buffer: granule for buffer, granule in granules.items() if granule}
@@ -50,7 +51,9 @@ def cut_into_strips(work: Dependencies, stage: Stage, target: Target) -> Strips:
             total = parts[stage.begin][1]
             parts[stage.begin] = (total * task // stage.tasks, total * (task + 1) // stage.tasks)
         marks = {index: progress[index].tolist() for index in indexes}
-        calls = (Call(i, marks[i][strip], marks[i][strip + 1], *parts[i]) for strip in range(strips) for i in indexes)
+        calls = (
+            KernelCall(i, marks[i][strip], marks[i][strip + 1], *parts[i]) for strip in range(strips) for i in indexes
+        )
         tasks.append([call for call in calls if call.end_unit > call.first_unit])
     rounded = {buffer: size + -size % (granules[buffer] or 1) for buffer, size in rings.items()}
     return Strips(stage, tasks, {buffer: size for buffer, size in rounded.items() if size < buffer.size})

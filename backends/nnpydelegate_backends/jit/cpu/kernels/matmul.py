@@ -1,0 +1,241 @@
+"""Matrix products.
+
+A block of rows stays in the second-level cache while the weights stream past it, a chunk of a panel at a time. Each
+tile of rows fetches a share of the next chunk.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from nnpydelegate.nnapi import Array
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.formats import Format, format_for
+from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
+from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
+from nnpydelegate_backends.jit.cpu.kernels.panels import (
+    Ahead,
+    Panel,
+    PanelKind,
+    copy_matrix,
+    panel_kinds,
+    read_vectors,
+    tile_rows,
+    write_vectors,
+)
+from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
+from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.steps import MatMul
+from nnpydelegate_backends.jit.ir.views import View
+
+BLOCK_SHARE, CHUNK_SHARE = 0.4, 0.125  # of the second-level cache, for the rows and for the weights in use
+STREAM_DISTANCE = 4096  # bytes ahead, where weights are read only once
+
+
+@dataclass(eq=False)
+class MatMulKernel(CpuKernel, MatMul):
+    """A unit is a tile of rows, and a part is a panel."""
+
+    @cached_property
+    def format(self) -> Format:
+        if isinstance(self.weights, View):
+            return Format(self.target, self.weights.dtype)
+        return format_for(self.target, self.x.dtype, self.weights, self.half_weights)
+
+    @cached_property
+    def kinds(self) -> list[PanelKind]:
+        return panel_kinds(self.target, self.out.shape[-1])
+
+    @cached_property
+    def tile(self) -> int:
+        return tile_rows(self.format, self.kinds[0].vectors, self.out.shape[-2])
+
+    @property
+    def tiles(self) -> int:
+        """Of one batch."""
+        return -(-self.out.shape[-2] // self.tile)
+
+    @property
+    def rounds(self) -> int:
+        return self.x.shape[-1] // self.format.depth
+
+    @property
+    def block_tiles(self) -> int:
+        most = max(2, int(BLOCK_SHARE * self.target.l2_bytes) // (self.tile * self.x.shape[-1] * self.x.dtype.itemsize))
+        return -(-self.tiles // -(-self.tiles // most))
+
+    @property
+    def chunk_rounds(self) -> int:
+        if self.tiles == 1 or isinstance(self.weights, View):
+            return self.rounds
+        size = self.rounds * self.format.operands * self.kinds[0].vectors * self.target.vector_bytes
+        rounds, multiple = (
+            -(-self.rounds // math.ceil(size / (CHUNK_SHARE * self.target.l2_bytes))),
+            math.gcd(self.rounds, 4),
+        )
+        return rounds + -rounds % multiple
+
+    @property
+    def units(self) -> int:
+        return math.prod(self.out.shape[:-2]) * self.tiles
+
+    @property
+    def parts(self) -> int:
+        return self.kinds[-1].end
+
+    @property
+    def cuts_its_own_strips(self) -> bool:
+        return True
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self._panel_bytes(kind) * (kind.end - kind.first) for kind in self.kinds)
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.out.size * self.x.shape[-1]
+
+    @property
+    def cycles(self) -> float:
+        products = self.multiply_adds / self.target.lanes / self.format.group
+        return products * self.format.instructions / 2 + super().cycles / 2
+
+    def accesses(self) -> tuple[Access, list[Access]]:
+        *batches, rows, _ = self.out.shape
+        starts, first = np.arange(math.prod(batches))[:, None] * rows, np.arange(0, rows, self.tile)
+        ends = (starts + first).ravel(), (starts + np.minimum(first + self.tile, rows) - 1).ravel()
+        reads = [Access(view, len(batches) + 1, ends) for view in (self.x, *self._operands)]
+        whole = [Access(self.weights, 0)] if isinstance(self.weights, View) else []
+        return Access(self.out, len(batches) + 1, ends), reads + whole
+
+    @property
+    def _operands(self) -> list[View]:
+        return [view for root in (self.value, self.zero_point) if root for view in expr.views(root)]
+
+    def _panel_bytes(self, kind: PanelKind) -> int:
+        """With a zero point, each panel ends in the sums of its channels."""
+        return kind.vectors * (self.rounds * self.format.round_bytes + self.target.vector_bytes * bool(self.zero_point))
+
+    @cached_property
+    def packed(self) -> list[Packed]:
+        weights = self.weights
+        if isinstance(weights, View):
+            return []
+        sources = [weights] if isinstance(weights, np.ndarray) else [weights.nibbles, weights.scales]
+        return [
+            Packed(f"panels of {self.target.panel_vectors} {self.format} {bool(self.zero_point)}", sources, self._pack)
+        ]
+
+    def _pack(self) -> Array:
+        packed, start = np.empty(self.weight_bytes, np.uint8), 0
+        sums = self.format.channel_sums(self.weights) if self.zero_point else np.empty(0, np.int32)
+        sums = np.pad(sums, (0, -len(sums) % self.target.lanes))
+        for kind in self.kinds:
+            count, channel = kind.end - kind.first, kind.first * self.kinds[0].channels
+            panels = packed[start:][: count * self._panel_bytes(kind)].reshape(count, -1)
+            for at in range(count):  # one at a time, in cache
+                first, width = channel + at * kind.channels, kind.vectors * self.target.lanes
+                weights = self.format.pack(self.weights, first, 1, kind.vectors)[0]
+                panels[at, : len(weights)], panels[at, len(weights) :] = weights, sums[first:][:width].view(np.uint8)
+            start += panels.size
+        return packed
+
+    def write_code(self, frame: Frame) -> None:
+        code, tiles, widest = frame.code, self.tiles, self.kinds[0].vectors * self.target.vector_bytes
+        kept_tiles = 1 if self.chunk_rounds == self.rounds else self.block_tiles
+        sums = frame.scratch(np.uint8, kept_tiles * self.tile * widest)
+        decoded = frame.scratch(np.uint8, (self.chunk_rounds * self.format.operands + self.target.lanes) * widest)
+        packed = frame.packed(self.packed[0], np.uint8) if self.packed else None
+        for batch in code.loop(frame.first_unit // tiles, (frame.end_unit + (tiles - 1)) // tiles):
+            first, end = (frame.first_unit - batch * tiles).maximum(0), (frame.end_unit - batch * tiles).minimum(tiles)
+            for block in code.loop(0, (end - first + (self.block_tiles - 1)) // self.block_tiles):
+                begin = first + block * self.block_tiles
+                rows = _RowBlock(self, frame, batch, begin, end.minimum(begin + self.block_tiles), sums, decoded)
+                for kind in self.kinds:
+                    for panel in code.loop(frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)):
+                        start = packed and packed + panel * self._panel_bytes(self.kinds[0])
+                        rows.multiply(kind, panel * self.kinds[0].channels, start)
+
+
+@dataclass(frozen=True)
+class _RowBlock:
+    """Tiles `begin` to `end` of one batch."""
+
+    kernel: MatMulKernel
+    frame: Frame
+    batch: Value
+    begin: Value
+    end: Value
+    sums: Pointer
+    decoded: Pointer
+
+    def multiply(self, kind: PanelKind, channel: Value, packed: Pointer | None) -> None:
+        kernel, code, format = self.kernel, self.frame.code, self.kernel.format
+        whole = Panel(format, packed or self._copied_weights(kind, channel), kind.vectors)
+        size, chunks = kernel.chunk_rounds, -(-kernel.rounds // kernel.chunk_rounds)
+        for chunk in code.loop(0, chunks):
+            rounds = size if kernel.rounds % size == 0 else (kernel.rounds - chunk * size).minimum(size)
+            panel = whole.from_round(chunk * size)
+            following = panel.from_round(rounds).start
+            if format.needs_decoding and kernel.tiles > 1:
+                panel = panel.decode_into(self.decoded, rounds)
+            for tile in code.loop(self.begin, self.end):
+                share = -(-size * whole.round_bytes // kernel.block_tiles)
+                ahead = Ahead(following + (tile - self.begin) * share, 1 / kernel.block_tiles)
+                if kernel.tiles == 1:
+                    ahead = Ahead(panel.start + STREAM_DISTANCE, 1)
+                place = (tile - self.begin) * (kernel.tile * kind.vectors * kernel.target.vector_bytes * (chunks > 1))
+                sums = (self.sums + place).as_type(np.float32 if format.element == "float" else np.int32)
+                add = partial(self._add_chunk, panel, chunk, rounds, sums, ahead if packed else None)
+                first_row, rest = (
+                    self.batch * kernel.out.shape[-2] + tile * kernel.tile,
+                    kernel.out.shape[-2] % kernel.tile,
+                )
+                for is_last in code.either(tile.equals(kernel.tiles - 1)) if rest else [False]:
+                    add(first_row, rest if is_last else kernel.tile)
+                with code.when(chunk.equals(chunks - 1)):
+                    count = (kernel.out.shape[-2] - tile * kernel.tile).minimum(kernel.tile)
+                    self._store(kind, channel, first_row, count, sums, whole.from_round(kernel.rounds).start)
+
+    def _copied_weights(self, kind: PanelKind, channel: Value) -> Pointer:
+        weights = self.kernel.weights
+        assert isinstance(weights, View)
+        start = self.frame.row(weights, len(weights.shape) - 2, self.batch) + channel * weights.strides[-1]
+        copy_matrix(start, (weights.shape[-2], kind.channels), weights.strides[-2:], self.decoded.as_type(np.float32))
+        return self.decoded
+
+    def _add_chunk(
+        self,
+        panel: Panel,
+        chunk: Value,
+        rounds: Value | int,
+        sums: Pointer,
+        ahead: Ahead | None,
+        first: Value,
+        count: int,
+    ) -> None:
+        kernel, totals = self.kernel, panel.zeros(count)
+        if kernel.chunk_rounds < kernel.rounds:
+            for _ in self.frame.code.loop(0, chunk.minimum(1), totals):
+                totals[:] = read_vectors(sums, len(totals))
+        offset = chunk * (kernel.chunk_rounds * kernel.format.depth)
+        rows = [self.frame.row(kernel.x, len(kernel.x.shape) - 1, first + row) + offset for row in range(count)]
+        panel.multiply(rows, rounds, totals, multiple=math.gcd(kernel.rounds, kernel.chunk_rounds), ahead=ahead)
+        write_vectors(sums, totals)
+
+    def _store(
+        self, kind: PanelKind, channel: Value, first: Value, count: Value, sums: Pointer, channel_sums: Pointer
+    ) -> None:
+        kernel, lanes = self.kernel, self.kernel.target.lanes
+        views, spans = [kernel.out, *kernel._operands], kind.spans(lanes)
+        for row in self.frame.code.loop(0, count):
+            cursor = Cursor.at_row(self.frame, views, len(kernel.out.shape) - 1, first + row).moved(-1, channel)
+            totals = read_vectors(sums + row * (kind.vectors * lanes), kind.vectors)
+            if kernel.zero_point:
+                zero_point = cursor.evaluate(kernel.zero_point, spans[:1]).to(kernel.format.element)
+                excesses = read_vectors(channel_sums.as_type(sums.dtype), kind.vectors)
+                totals = [total - zero_point * excess for total, excess in zip(totals, excesses)]
+            cursor.store(kernel.out, kernel.value, [([span], total) for span, total in zip(spans, totals)])

@@ -1,0 +1,118 @@
+"""Matrix products in every number format, at sizes that leave partial tiles, panels, chunks and blocks."""
+
+import numpy as np
+import pytest
+
+import nnpydelegate as nd
+from nnpydelegate.testing import ModelBuilder
+from nnpydelegate_backends.jit import JitBackend
+from nnpydelegate_backends.jit.target import TARGETS
+from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal
+from support.jit_harness import Harness, backend_for
+from support.runtime import distance
+
+pytestmark = pytest.mark.one_runtime
+
+SIZES = [(1, 160, 78), (41, 416, 94)]  # rows, depth, channels
+
+
+def integers(most, *shape):
+    return np.random.default_rng(shape).integers(-most, most + 1, shape).astype(np.int8)
+
+
+def scales(*shape):
+    """XNNPACK keeps the scales of blocks in bfloat16, so these are exact in that."""
+    return np.random.default_rng(shape).integers(32, 128, shape) / 2**14
+
+
+WEIGHTS = {
+    "float32": lambda b, n, k: normal(n, k),
+    "hybrid": lambda b, n, k: b.constant(integers(127, n, k), scales(n), 0, 0),
+    "blocks": lambda b, n, k: b.int4_constant(integers(7, n, k) - (integers(1, n, k) > 0), scales(n, k // 32)),
+    "rows of int4": lambda b, n, k: b.int4_constant(integers(7, n, k), scales(n)),
+}
+
+
+def layers(weights, sizes=SIZES):
+    b = ModelBuilder()
+    return b.build(
+        [b.op("FULLY_CONNECTED", [b.input([m, k]), weights(b, n, k), normal(n)], [m, n]) for m, k, n in sizes]
+    )
+
+
+def in_small_caches(target):
+    return backend_for(target, l2_bytes=64 * 1024, threads=2)
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+@pytest.mark.parametrize("target", UNLIKE_TARGETS)
+def test_float_data(target, kind):
+    backend = in_small_caches(target)
+    for pair in compared(layers(WEIGHTS[kind]), backend):
+        assert distance(*pair) < (1e-6 if kind == "float32" else 2e-4)  # a few inputs may round the other way
+    assert labels(backend).count("MatMul") == len(SIZES)
+
+
+@pytest.mark.parametrize("target", [*UNLIKE_TARGETS, "neon"])
+def test_quantized_data_and_a_depth_that_is_odd(target):
+    b, backend, outputs = ModelBuilder(), in_small_caches(target), []
+    for rows, depth, channels in [(2, 131, 31), (13, 1027, 78)]:
+        weights = b.constant(integers(127, channels, depth), scales(channels), 0, 0)
+        bias = b.constant(integers(127, channels).astype(np.int32) * 50, scales(channels) * 0.1, 0, 0)
+        x = b.input([rows, depth], "int8", 0.1, -20)
+        outputs.append(b.op("FULLY_CONNECTED", [x, weights, bias], [rows, channels], scale=2.0, zero_point=3))
+    for actual, expected in compared(b.build(outputs), backend):
+        np.testing.assert_array_equal(actual, expected)
+    assert labels(backend).count("MatMul") == 2
+
+
+@pytest.mark.parametrize("stored", ["float16", "int8"])
+def test_weights_behind_a_dequantize_stay_narrow(stored):
+    def weights(b, n, k):
+        narrow = b.constant(normal(n, k).astype(np.float16)) if stored == "float16" else WEIGHTS["hybrid"](b, n, k)
+        return b.op("DEQUANTIZE", [narrow], [n, k], "float32")
+
+    backend = backend_for(HOST)
+    for pair in compared(layers(weights, [(1, 512, 128), (20, 512, 128)]), backend, reference=True):
+        assert distance(*pair) < 1e-6
+    assert [step.weight_bytes for step in backend.rendered[-1].steps] == [512 * 128 * np.dtype(stored).itemsize] * 2
+
+
+@pytest.mark.parametrize("target", dict.fromkeys([HOST, "avx2", "neon-bf16"]))
+def test_allow_fp16_halves_the_weights(target):
+    backend = backend_for(target)
+    for pair in compared(layers(WEIGHTS["float32"], [(1, 513, 128), (20, 513, 128)]), backend, allow_fp16=True):
+        assert 1e-5 < distance(*pair) < (4e-3 if TARGETS[target].has_bfloat else 4e-4)
+    assert max(step.weight_bytes for step in backend.rendered[-1].steps) < 0.51 * 4 * 513 * 128
+
+
+@pytest.mark.parametrize("target", ["avx512-bf16", "avx2-vnni"])
+def test_code_is_made_for_targets_that_may_not_run_here(target):
+    class Unloaded(Harness):
+        def load(self, artifact, weights, model, threads):
+            return JitBackend().compile(model, nd.Context())
+
+    b, backend = ModelBuilder(), Unloaded(target)
+    x = b.input([7, 512])
+    outputs = [b.op("FULLY_CONNECTED", [x, weights(b, 128, 512), None], [7, 128]) for weights in WEIGHTS.values()]
+    compared(b.build(outputs), backend, allow_fp16=True)
+    assert labels(backend).count("MatMul") == len(WEIGHTS)
+
+
+@pytest.mark.parametrize("target", UNLIKE_TARGETS)
+def test_two_tensors_with_broadcast_batches(target):
+    b, outputs = ModelBuilder(), []
+    for adj_x, adj_y in [(False, False), (True, True)]:
+        x = b.input([2, 1, *[19, 37][:: -1 if adj_x else 1]])
+        y = b.input([3, *[37, 70][:: -1 if adj_y else 1]])
+        outputs.append(b.op("BATCH_MATMUL", [x, y], [2, 3, 19, 70], adj_x=adj_x, adj_y=adj_y))
+    for pair in compared(b.build(outputs), in_small_caches(target)):
+        assert distance(*pair) < 1e-6
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "blocks", "rows of int4"])
+def test_an_embedding_table_is_decoded_a_row_at_a_time(kind):
+    b, backend = ModelBuilder(), backend_for(HOST)
+    model = b.build(b.op("EMBEDDING_LOOKUP", [b.input([3], "int32"), WEIGHTS[kind](b, 200, 96)], [3, 96], "float32"))
+    np.testing.assert_allclose(*compared(model, backend, [np.int32([199, 0, 7])])[0], rtol=1e-6)
+    assert len(backend.rendered[-1].artifact.constants) < 1.2 * 200 * 96
