@@ -1,6 +1,5 @@
 """`nd.compile`: choose the nodes here, find the models that a wrap would compile, and prepare each for every target."""
 
-import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +16,7 @@ from nnpydelegate.planning.options import Options
 from nnpydelegate.runtime import get_report, wrap
 from nnpydelegate.runtime.api import attachments_of
 from nnpydelegate.store import CompiledFile, Precompiling, identify_model
+from nnpydelegate.store.accepted import noting_answers
 from nnpydelegate.store.cache import package_version
 from nnpydelegate.store.compiled import FileHeader
 from nnpydelegate.store.digests import Digests
@@ -57,12 +57,13 @@ def compile(
         raise UsageError(f"{path} is the model; choose another name for the output")
     tensor_shapes = check_shapes(find_entry(model_file), shapes)
 
+    answers: dict[str, bool] = {}
     with runtime_errors("the model"):
         if checked.automatic and backend.host_targets():  # type: ignore[attr-defined]
             progress("timing against the CPU", 0, 1)
             losers = _losers(content, tensor_shapes[:1], counts[0], options)
             checked = replace(checked, exclude=checked.exclude | losers)
-        identity, models = _collect_models(content, tensor_shapes, backend, checked)
+        identity, models = _collect_models(content, tensor_shapes, noting_answers(backend, answers), checked)
 
     blobs: dict[str, Array] = {}
     jobs: dict[tuple[str, str], tuple[Model, Context]] = {}  # by target and scope
@@ -86,6 +87,7 @@ def compile(
         backend_version=backend.version,
         model=identity,
         options=checked.saved(),
+        accepted=[outline for outline, is_accepted in answers.items() if is_accepted],
         targets=list(by_target),
         threads=threads,
         scopes=[scope for _, scope in jobs],
@@ -128,16 +130,18 @@ def _losers(content: bytes, first: Sequence[TensorShapes], threads: int, options
 
 
 def _collect_models(
-    content: bytes, all_shapes: Sequence[TensorShapes], backend: Backend, options: Options
+    content: bytes, all_shapes: Sequence[TensorShapes], collector: Backend, options: Options
 ) -> tuple[str, list[Model]]:
-    """The model's identity, and what is compiled for an application that resizes before or after it wraps."""
+    """The model's identity, and what is compiled for an application that resizes before or after it wraps.
+
+    `collector` is a copy of the backend, whose `compile` is replaced.
+    """
     models: list[Model] = []
 
     def collect(model: Model, context: Context) -> Run:
         models.append(model)
         return lambda inputs, outputs: None
 
-    collector = copy.copy(backend)
     collector.compile = collect  # type: ignore[method-assign]
     given = {**options.saved(), "backends": [collector], "strict": options.strict, "require_full": options.require_full}
     interpreter = wrap(stock_interpreter(content), **given)

@@ -20,6 +20,7 @@ from nnpydelegate.backend.registry import create_backend, list_backends
 from nnpydelegate.base.errors import DelegateError, UsageError
 from nnpydelegate.nnapi.levels import EXTENDED, LEVELS, level_name, not_a_level
 from nnpydelegate.store import CompiledFile, Precompiling, Store, UnusableFile, identify_model
+from nnpydelegate.store.accepted import accepting
 from nnpydelegate.tflite.graph import Graph, Node
 from nnpydelegate.tflite.options import OP_NAMES
 
@@ -164,7 +165,7 @@ class Options:
         return replace(
             self,
             **saved,
-            backends=(backend.for_target(target),),
+            backends=(accepting(backend.for_target(target), set(header.accepted)),),
             exclude=exclude,
             automatic=False,
             fastest=False,

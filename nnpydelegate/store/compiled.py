@@ -51,6 +51,7 @@ class FileHeader(NamedTuple):
     backend_version: str
     model: str
     options: dict[str, Any]
+    accepted: list[str]  # outlines of operations
     targets: list[str]
     threads: list[int]
     scopes: list[str]  # the partitions that it has, each at some shapes, for some target and number of threads

@@ -1,9 +1,10 @@
 """Digests of weights and models, which keys are made of. They are the same on every machine."""
 
 import dataclasses
+import functools
 import os
 import weakref
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from nnpydelegate.nnapi import Array, Operand
+from nnpydelegate.nnapi import Array, Extension, Operand
 
 DIGEST_SIZE = 16
 _SMALL = 4096  # bytes; hashing so few is quicker than remembering them
@@ -63,9 +64,8 @@ class Digests:
     def describe_array(self, array: Array, is_constant: bool) -> object:
         if array.dtype.hasobject:
             return os.urandom(DIGEST_SIZE)
-        span = _span(array)
-        if array.nbytes <= _SMALL or span > _SPARSE * array.nbytes or min(array.strides) < 0:
-            return array.dtype.str, array.shape, checksum(array.tobytes())
+        if array.nbytes <= _SMALL or (span := _span(array)) > _SPARSE * array.nbytes or min(array.strides) < 0:
+            return array.dtype.str, array.shape, xxhash.xxh3_128_hexdigest(array.tobytes())
         place = (array.__array_interface__["data"][0], span)
         if not (digest := self._known.get(place)):
             first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
@@ -93,31 +93,45 @@ class _Description:
         self._numbers: dict[Operand, int] = {}
 
     def of(self, value: Any) -> object:
-        if type(value) in _SCALARS:
-            return value
-        if isinstance(value, Operand):
-            return self._operand(value)
-        if isinstance(value, Enum):
-            return type(value).__name__, value.name
-        if isinstance(value, tuple | list):
-            return type(value).__name__, [self.of(each) for each in value]
-        if isinstance(value, np.ndarray | np.generic):
-            return self._digests.describe_array(np.asarray(value), self._is_constant)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = [field.name for field in dataclasses.fields(value) if field.compare]
-            return type(value).__name__, [self.of(getattr(value, name)) for name in fields]
-        if isinstance(value, Mapping | SimpleNamespace):
-            return "mapping", self.of(list((value if isinstance(value, Mapping) else vars(value)).items()))
-        if isinstance(value, Set):
-            return "set", sorted(repr(self.of(each)) for each in value)
-        if isinstance(value, bytearray | memoryview):
-            return bytes(value)
-        if isinstance(value, np.dtype | PurePath | range | slice):
-            return repr(value)
-        return os.urandom(DIGEST_SIZE)
+        return value if type(value) in _SCALARS else _describer(type(value))(self, value)
 
-    def _operand(self, operand: Operand) -> object:
+    def of_fields(self, names: Sequence[str], value: object) -> object:
+        values = [getattr(value, name) for name in names]
+        return type(value).__name__, [each if type(each) in _SCALARS else self.of(each) for each in values]
+
+    def of_operand(self, operand: Operand) -> object:
         if operand in self._numbers:
             return self._numbers[operand]
         self._numbers[operand] = len(self._numbers)
-        return [self.of(getattr(operand, name)) for name in _OPERAND_FIELDS]
+        return self.of_fields(_OPERAND_FIELDS, operand)
+
+    def of_items(self, items: Iterable[object]) -> object:
+        return [each if type(each) in _SCALARS else self.of(each) for each in items]
+
+    def of_array(self, array: Any) -> object:
+        return self._digests.describe_array(np.asarray(array), self._is_constant)
+
+
+_DESCRIBERS: list[tuple[Any, Callable[[_Description, Any], object]]] = [
+    (Operand, _Description.of_operand),
+    (Extension, lambda _, extension: ("extension", extension.name)),
+    (Enum, lambda _, member: (type(member).__name__, member._name_)),
+    (tuple | list, _Description.of_items),
+    (np.ndarray | np.generic, _Description.of_array),
+    (Mapping, lambda description, mapping: ("mapping", description.of_items(mapping.items()))),
+    (SimpleNamespace, lambda description, namespace: description.of(vars(namespace))),
+    (Set, lambda description, members: ("set", sorted(repr(description.of(each)) for each in members))),
+    (bytearray | memoryview, lambda _, data: bytes(data)),
+    (np.dtype | PurePath | range | slice, lambda _, value: ("value", repr(value))),
+]
+
+
+@functools.lru_cache(256)
+def _describer(kind: type) -> Callable[[_Description, Any], object]:
+    for kinds, describer in _DESCRIBERS:
+        if issubclass(kind, kinds):
+            return describer
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return lambda description, value: description.of_fields(names, value)
+    return lambda _, value: os.urandom(DIGEST_SIZE)

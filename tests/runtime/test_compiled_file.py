@@ -12,8 +12,8 @@ from nnpydelegate.cli import main
 from nnpydelegate.execution import timing
 from nnpydelegate.store import CompiledFile, compiled
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit import JitBackend, backend
-from nnpydelegate_backends.jit.cpu import constants
+from nnpydelegate_backends.jit import JitBackend
+from nnpydelegate_backends.jit.cpu import constants, driver
 from support.delegation import Spy, owners, resize, run_script
 from support.jit_harness import emulated, require_qemu
 from support.runtime import OpResolverType, allocated, distance, run, run_reference_kernels, seeded_inputs
@@ -44,7 +44,7 @@ def file(tmp_path_factory):
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    monkeypatch.delattr(backend, "generate")
+    monkeypatch.delattr(driver, "generate")
     monkeypatch.delattr(timing, "time_interleaved")
 
 
@@ -65,6 +65,7 @@ def test_a_process_that_cannot_import_llvmlite_runs_it_with_no_cache_folder(file
         inputs = seeded_inputs(interpreter)
         assert distance(run(interpreter, inputs)[0], run_reference_kernels(model, inputs)[0]) < 1e-5
         assert owners(interpreter) == ["jit", "jit"] and os.listdir() == ["model.tflite"]
+        assert "nnpydelegate_backends.jit.lower" not in sys.modules
     """)
 
 
@@ -100,7 +101,7 @@ def test_a_file_for_arm_gives_right_outputs_under_qemu(file):
             return emulated(artifact, weights, "cortex-a53")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(backend, "generate")
+        patch.delattr(driver, "generate")
         interpreter = nd.wrap(allocated(MODEL), compiled=file, backends=[OnArm()], strict=True)
         assert_right(interpreter)
         resize(interpreter, [3, 64])
@@ -174,6 +175,20 @@ def test_the_file_keeps_its_options_and_both_roundings_of_uint8(tmp_path, reques
     request.getfixturevalue("no_compiler")
     for resolver in (OpResolverType.AUTO, OpResolverType.BUILTIN_REF):
         assert owners(nd.wrap(allocated(model, resolver), compiled=path, strict=True)) == ["jit", None]
+
+
+def test_what_the_backend_declined_keeps_its_reason(tmp_path):
+    class Picky(JitBackend):
+        def check(self, op):
+            if op.inputs[1].value[0] == 2:
+                raise nd.Unsupported("it adds two")
+
+    b = ModelBuilder()
+    model = b.build(b.op("ADD", [b.op("ADD", [b.input([1]), [2.0]], [1]), [1.0]], [1]))
+    path = nd.compile(model, tmp_path / "file", backends=[Picky()], num_threads=1)
+    interpreter = nd.wrap(allocated(model), compiled=path, backends=[Picky()], strict=True)
+    assert owners(interpreter) == [None, "jit"]
+    assert "it adds two" in nd.get_report(interpreter).nodes[0]["reasons"][0]["message"]
 
 
 def test_the_command_keeps_the_automatic_choice(tmp_path, capsys, request):

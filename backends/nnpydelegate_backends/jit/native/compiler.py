@@ -14,13 +14,13 @@ import os
 import select
 import socket
 import sys
-import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnpydelegate_backends.jit.native import llvm_worker
+from nnpydelegate_backends.jit.native.forking import no_fork
 from nnpydelegate_backends.jit.native.host import usable_cores
 from nnpydelegate_backends.jit.target import Target
 
@@ -48,7 +48,6 @@ class _Worker:
 _recent: dict[bytes, bytes] = {}  # objects: partitions and shapes have many kernels in common
 _idle: list[_Worker] = []
 _connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-_llvm_is_busy = threading.RLock()  # in this process
 
 
 @atexit.register
@@ -59,18 +58,12 @@ def dismiss_idle_workers() -> None:
 
 
 def _leave_workers_to_the_parent() -> None:
-    global _llvm_is_busy
-    _llvm_is_busy = threading.RLock()
     _idle.clear()
     for connection in list(_connections):
         connection.close()
 
 
-os.register_at_fork(
-    before=lambda: _llvm_is_busy.acquire(),
-    after_in_parent=lambda: _llvm_is_busy.release(),
-    after_in_child=_leave_workers_to_the_parent,
-)
+os.register_at_fork(after_in_child=_leave_workers_to_the_parent)
 
 
 class Compiler:
@@ -116,7 +109,7 @@ class Compiler:
                 self._collect(milliseconds=None)
             elif self._waiting:
                 order = self._waiting.popleft()
-                with _llvm_is_busy:
+                with no_fork:
                     self._objects[order.digest] = llvm_worker.compile_module(*order.request)
         _recent.update(self._objects)
         for digest in list(_recent)[:-_MOST_RECENT_OBJECTS]:
