@@ -112,7 +112,7 @@ def make_command(ops, context):
     if layer.type is not Op.FULLY_CONNECTED:
         edges, strides = layer.params.padding, layer.params.strides
         padding = (edges.top, edges.bottom), (edges.left, edges.right)
-    return Command(pack_weights(layer, context), bias.value, image.zero_point, padding, strides, tuple(stages))
+    return Command(*pack_weights(layer, context), bias.value, image.zero_point, padding, strides, tuple(stages))
 
 
 def make_stage(op, input_scale, side=None):
@@ -134,4 +134,4 @@ def pack_weights(layer, context):
         arranged = kernel.transpose(1, 2, 3, 0)[None]
     layout = f"npu 1 {layer.type.name} {arranged.shape}"
     _, packed = context.weights.pack(layout, [weights.value], lambda: np.ascontiguousarray(arranged))
-    return packed.view(np.int8).reshape(arranged.shape)
+    return packed, packed.view(np.int8).reshape(arranged.shape)

@@ -21,6 +21,7 @@ class Stage(NamedTuple):
 
 
 class Command(NamedTuple):
+    buffer: np.ndarray  # the memory that the weights lie in
     weights: np.ndarray  # int8 [groups, height, width, inputs of a group, outputs of a group]
     bias: np.ndarray
     input_zero_point: int

@@ -7,6 +7,7 @@ from nnpydelegate.backend.declining import require
 from nnpydelegate.backend.executable import Executable, compile_model
 from nnpydelegate.backend.interface import Backend, Unsupported, check_operation
 from nnpydelegate.backend.kernels import Kernel, KernelBackend
+from nnpydelegate.backend.process import native_code, owning_threads
 from nnpydelegate.backend.running import Bindable, Call, NativeCall, Run, StepTime
 
 __all__ = [
@@ -31,5 +32,7 @@ __all__ = [
     "compile_model",
     "declined_operations",
     "map_code",
+    "native_code",
+    "owning_threads",
     "require",
 ]

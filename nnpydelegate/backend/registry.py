@@ -74,7 +74,7 @@ def _check_options(name: str, factory: Factory, options: dict[str, object]) -> N
 
 def _signature(factory: Factory) -> inspect.Signature:
     """`Backend.__new__` takes anything, so a subclass's options are those of its `__init__`."""
-    if not (isinstance(factory, type) and factory.__new__ is Backend.__new__):
+    if getattr(factory, "__new__", None) is not Backend.__new__:
         return inspect.signature(factory)
     initializer = inspect.getattr_static(factory, "__init__")
     return inspect.Signature() if initializer is object.__init__ else inspect.signature(partial(initializer, None))

@@ -147,7 +147,8 @@ def _pieces(settled: Claims, options: Options) -> tuple[list[Segment], dict[int,
         outside = {earlier for member in pattern for earlier in settled.needs[member]}.difference(pattern)
         needs[index] = sorted(outside.union(needs[index]))
 
-    pieces, rejected = [], {}
+    pieces: list[Segment] = []
+    rejected: dict[int, Refusal] = {}
     for group in partition(needs, owners):
         if group.owner != CPU and group.nodes:
             own_pieces, own_rejected = split(settled, group.nodes, backends[group.owner], options)

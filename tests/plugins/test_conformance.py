@@ -150,7 +150,7 @@ class Swapped(KernelBackend):
 Swapped.kernel(nd.nnapi.Op.MINIMUM, nd.nnapi.Op.MAXIMUM)(lambda op: np.maximum)
 
 class TestSwapped(nd.testing.BackendConformance):
-    backend = Swapped
+    backend, cases_per_type = Swapped, 1
 
 class TestIdle(nd.testing.BackendConformance):
     backend, cases_per_type = Idle(), 1

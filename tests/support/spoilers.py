@@ -29,7 +29,7 @@ class Spoiler(nd.Backend):
     def compile(self, model, context):
         steps = []
         for op in model.operations:
-            sources = tuple(dict.fromkeys(x for x in op.inputs if x.value is None and not x.omitted))
+            sources = tuple(dict.fromkeys(x for x in op.inputs if not (x.is_constant or x.omitted or x.model)))
             step = self.inner.compile(nd.nnapi.Model((op,), sources, op.outputs), context)
             steps.append((step, sources, op.outputs, self.chosen(op, model)))
 

@@ -98,7 +98,7 @@ def test_a_fault_on_a_later_pass_is_found_and_reproduced(wrong_pass):
 
 
 def test_a_loop_that_is_wrong_only_when_run_whole_is_named():
-    assert nd.verify(sample_models.loop(), backends=[Spoiler(of_type("WHILE"), lambda x: x * 2)]).exclude == [0]
+    assert nd.verify(counting_loop(3), backends=[Spoiler(of_type("WHILE"), lambda x: x * 2)]).exclude == [0]
 
 
 def test_weights_in_blocks_of_4_bits_are_judged():
