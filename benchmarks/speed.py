@@ -30,20 +30,43 @@ def random_input(detail: dict[str, Any], random: np.random.Generator) -> np.ndar
     return random.integers(low, high, shape, dtype, endpoint=True)
 
 
-def start(path: Path, threads: int, contestant: str) -> tuple[Callable[[], object], list[np.ndarray]]:
+def float_form(path: Path) -> Path:
+    return path.with_stem(f"{path.stem.rpartition('_')[0]}_float32")
+
+
+def sample_inputs(path: Path, interpreter: Interpreter) -> dict[int, np.ndarray]:
+    """The real ones that the converter saved beside the model, if it did, and otherwise noise."""
+    details, random = interpreter.get_input_details(), np.random.default_rng(0)
+    saved = path.with_name(f"{path.stem.rpartition('_')[0]}.npz")
+    if not saved.exists():
+        return {detail["index"]: random_input(detail, random) for detail in details}
+    inputs = {}
+    for detail, value in zip(details, np.load(saved).values()):
+        if scale := detail["quantization"][0]:
+            limits = np.iinfo(detail["dtype"])
+            value = np.clip(np.rint(value / scale) + detail["quantization"][1], limits.min, limits.max)
+        inputs[detail["index"]] = value.astype(detail["dtype"])
+    return inputs
+
+
+def real_output(interpreter: Interpreter, detail: dict[str, Any]) -> np.ndarray:
+    scale, zero_point = detail["quantization"]
+    return (interpreter.get_tensor(detail["index"]).astype(np.float64) - zero_point) * (scale or 1)
+
+
+def start(path: Path, threads: int, contestant: str, **options: Any) -> tuple[Callable[[], object], list[np.ndarray]]:
     """A call that runs the model, and its first outputs."""
     interpreter = Interpreter(str(path), num_threads=threads)
-    interpreter.allocate_tensors()
-    random = np.random.default_rng(0)
-    inputs = {detail["index"]: random_input(detail, random) for detail in interpreter.get_input_details()}
+    inputs = sample_inputs(path, interpreter)
     if contestant == DIRECT:
         return start_openvino(path, threads, list(inputs.values()))
     if contestant != "stock":
-        nd.wrap(interpreter, backends=None if contestant == "default" else [contestant])
+        nd.wrap(interpreter, backends=None if contestant == "default" else [contestant], **options)
+    interpreter.allocate_tensors()
     for index, value in inputs.items():
         interpreter.set_tensor(index, value)
     interpreter.invoke()
-    return interpreter.invoke, [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    return interpreter.invoke, [real_output(interpreter, detail) for detail in interpreter.get_output_details()]
 
 
 def start_openvino(path: Path, threads: int, inputs: list[np.ndarray]) -> tuple[Callable[[], object], list[np.ndarray]]:
@@ -80,12 +103,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="of timing, per model and contestant")
     parser.add_argument("--also", nargs="*", default=[], help=f"backends to time beside the default, or {DIRECT}")
     parser.add_argument("--peak", action="store_true", help="show the share of this CPU's peak")
+    parser.add_argument("--allow-fp16", action="store_true")
     arguments = parser.parse_args()
     contestants, threads = ["default", *arguments.also], arguments.threads
     peaks = peak_rates() if arguments.peak else None
     rated = [name for name in ("stock", *contestants) if name in ("stock", "default", DIRECT)]
 
-    columns = ["Model", "Stock, ms", *contestants, "Distance from stock"]
+    columns = ["Model", "Stock, ms", *contestants, "Distance"]
     columns += [f"Of peak: {', '.join(rated)}"] * bool(peaks)
     print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
     ratios: dict[str, list[float]] = {name: [] for name in contestants}
@@ -95,7 +119,7 @@ def main() -> None:
         started = {}
         for name in ("stock", *contestants):
             try:
-                started[name] = start(path, threads, name)
+                started[name] = start(path, threads, name, allow_fp16=arguments.allow_fp16)
             except RuntimeError:
                 if name != DIRECT:
                     raise
@@ -107,6 +131,10 @@ def main() -> None:
                 ratios[name].append(statistics.median(a / b for a, b in zip(samples["stock"], samples[name])))
             cells.append(f"{ratios[name][-1]:.2f}x" if name in samples else "cannot read it")
         cells.append(f"{max(map(distance, started['default'][1], started['stock'][1])):.0e}".replace("0e+00", "0"))
+        if path != float_form(path) and float_form(path).exists():
+            truth = start(float_form(path), threads, "stock")[1]
+            ours, stock = (max(map(distance, started[name][1], truth)) for name in ("default", "stock"))
+            cells[-1] = f"{ours:.3f} from float32; stock {stock:.3f}"
         if peaks:
             peaks = tuple(map(max, peaks, peak_rates()))  # the clock speed drifts, and the best one is the peak
             least = seconds_at_peak(path, peaks) / threads

@@ -11,10 +11,13 @@ from nnpydelegate.base.reasons import Reason
 from nnpydelegate.mapping import Builder, maps
 from nnpydelegate.nnapi import EXTENDED
 from nnpydelegate.report import Report, analyze
-from nnpydelegate.runtime import Delegate, get_report, unwrap, wrap
+from nnpydelegate.runtime import Delegate, SharedState, get_report, share_state, unwrap, wrap
 
 if TYPE_CHECKING:
     from nnpydelegate import testing
+    from nnpydelegate.deployment import compile
+    from nnpydelegate.patching import patch
+    from nnpydelegate.profiling import profile
     from nnpydelegate.verification import verify
 
 __all__ = [
@@ -30,14 +33,19 @@ __all__ = [
     "NativeCall",
     "Reason",
     "Report",
+    "SharedState",
     "Unsupported",
     "UsageError",
     "analyze",
+    "compile",
     "get_report",
     "list_backends",
     "maps",
     "nnapi",
+    "patch",
+    "profile",
     "register_backend",
+    "share_state",
     "testing",
     "unwrap",
     "verify",
