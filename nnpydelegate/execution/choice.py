@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nnpydelegate.backend import Backend, NativeCall, Unsupported
 from nnpydelegate.base.reasons import Reason, Refusal
-from nnpydelegate.execution.compiler import Compiler, PartitionModel
+from nnpydelegate.execution.compiler import PartitionCompiler, PartitionModel
 from nnpydelegate.execution.failure import Failed, blaming
 from nnpydelegate.execution.handicap import Handicap
 from nnpydelegate.execution.made_up import has_open_loop
@@ -34,7 +34,12 @@ class Contest:
     """
 
     def __init__(
-        self, compiler: Compiler, lowering: Lowering, handicap: Handicap, where: str = "", twins: Twins | None = None
+        self,
+        compiler: PartitionCompiler,
+        lowering: Lowering,
+        handicap: Handicap,
+        where: str = "",
+        twins: Twins | None = None,
     ) -> None:
         self._twins = {} if twins is None else twins
         self._compiler, self._lowering, self._handicap, self._where = compiler, lowering, handicap, where
@@ -42,7 +47,7 @@ class Contest:
         timed = sample_of(compiler) if is_large else compiler
         self._timed = None if timed is None or has_open_loop(timed.graph) else timed
         self._subject = "a sample of its partition" if is_large else "its partition"
-        self._models: dict[tuple[Compiler, int], PartitionModel] = {}
+        self._models: dict[tuple[PartitionCompiler, int], PartitionModel] = {}
         self._compiled: dict[PartitionModel, Ready] = {}
         self.verdict: Verdict | None = None  # of the best backend
 
@@ -83,7 +88,7 @@ class Contest:
         _log.info("%s: chose %s", title, backend.name if wins else "the CPU")
         return self._take(backend) if wins else self._loss(backend, self.verdict)
 
-    def _rival_verdict(self, timed: Compiler, rival: Backend) -> Verdict | None:
+    def _rival_verdict(self, timed: PartitionCompiler, rival: Backend) -> Verdict | None:
         try:
             self._model(self._compiler, rival)
             return self._verdict(timed, rival)
@@ -93,7 +98,7 @@ class Contest:
             _log.info("%s is out of the race: %s", rival.name, failed.refusal.message)
             return None
 
-    def _verdict(self, timed: Compiler, backend: Backend) -> Verdict:
+    def _verdict(self, timed: PartitionCompiler, backend: Backend) -> Verdict:
         model = self._model(timed, backend)
 
         def is_enough(times: Times) -> bool:
@@ -108,7 +113,7 @@ class Contest:
 
         return recall_or_measure(model.context.cache, self._key(timed), measure, is_enough)
 
-    def _measure(self, timed: Compiler, model: PartitionModel) -> Times:
+    def _measure(self, timed: PartitionCompiler, model: PartitionModel) -> Times:
         cpu, handicap = timed.cpu, self._handicap
         is_serial = cpu.num_threads == model.context.num_threads == 1
         race = Race(cpu.num_threads > 1, on_this_thread=is_serial and not timed.options.fastest)
@@ -132,10 +137,10 @@ class Contest:
             times = race.between(call, on_cpu, lambda times: handicap.lead(times._replace(is_native=is_native)))
         return times._replace(is_native=is_native, is_noisy=race.is_noisy)
 
-    def _key(self, timed: Compiler) -> str:
+    def _key(self, timed: PartitionCompiler) -> str:
         return f"{timed.cpu.describe()} {describe_nodes(timed.graph.nodes)}"
 
-    def _model(self, compiler: Compiler, backend: Backend) -> PartitionModel:
+    def _model(self, compiler: PartitionCompiler, backend: Backend) -> PartitionModel:
         if (compiler, id(backend)) not in self._models:
             with blaming(backend, Reason.COMPILE_FAILED, self._where):
                 self._models[compiler, id(backend)] = compiler.model(self._lowering, backend)
@@ -163,7 +168,7 @@ class Contest:
         return Declined(refusal, until=max(verdict.expires, time.time() + _SOONEST_RETRY))
 
 
-def is_on_trial(compiler: Compiler) -> bool:
+def is_on_trial(compiler: PartitionCompiler) -> bool:
     """A pin is always honoured."""
     return compiler.options.automatic and any(compiler.partition.backend is each for each in compiler.options.backends)
 

@@ -37,7 +37,7 @@ class PartitionModel:
         return Ready(self.backend, self.linked, self.ports, executable, self.context.cache, seconds)
 
 
-class Compiler:
+class PartitionCompiler:
     """Makes one partition's models. It changes nothing, so that several threads can use it, each with its lowering."""
 
     def __init__(self, plan: Plan, partition: Partition, options: Options, cpu: Cpu) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nnpydelegate.execution import racing
-from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.verdicts import Times
 
 MARGIN = 1.05
@@ -33,7 +33,7 @@ class Handicap:
     margin: float = 1
 
     @classmethod
-    def before_handing_over(cls, compiler: Compiler, is_entry_point: bool) -> Handicap:
+    def before_handing_over(cls, compiler: PartitionCompiler, is_entry_point: bool) -> Handicap:
         partition, callback = compiler.partition, racing.callback_seconds()
         loop = 0 if is_entry_point else _LOOP_BODY * callback
         native, python = _NATIVE_ENTRY + loop, _PYTHON_ENTRY * callback + loop

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.base.signals import signal_errors_kept
 from nnpydelegate.execution.choice import Contest, Twins, is_on_trial
-from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.cpu import Cpu
 from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, strict_error
 from nnpydelegate.execution.handicap import Handicap
@@ -79,7 +79,9 @@ class _Placer:
             plans = plan_lowered([plan.lowering for plan in plans], options, vetoes)
 
     def _runners(self, plan: Plan) -> list[Runner]:
-        return [Runner(Compiler(plan, part, self._options, self._cpu), self._warner) for part in plan.partitions]
+        return [
+            Runner(PartitionCompiler(plan, part, self._options, self._cpu), self._warner) for part in plan.partitions
+        ]
 
     def _vet(self, plan: Plan, runners: Sequence[Runner]) -> dict[Partition, Refusal]:
         """Compile one subgraph's partitions, and return those that cannot stay."""
@@ -113,7 +115,7 @@ class _Placer:
         runner.start_with(self._passed[key][0])
         return None
 
-    def _contest(self, compiler: Compiler, live: LiveGraph) -> Contest:
+    def _contest(self, compiler: PartitionCompiler, live: LiveGraph) -> Contest:
         handicap = Handicap.before_handing_over(compiler, live.is_entry_point)
         return Contest(compiler, compiler.plan.lowering, handicap, twins=self._twins)
 

@@ -11,7 +11,7 @@ from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.base.signals import came_from_a_signal, signal_errors_kept
 from nnpydelegate.execution.background import Errand
 from nnpydelegate.execution.choice import Contest, is_on_trial
-from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.failure import FAILURES, Failed, Warner, blaming, both_failed, strict_error
 from nnpydelegate.execution.handicap import Handicap
 from nnpydelegate.execution.ports import Binding, Memory, Ports, Shapes, describe_shapes
@@ -31,7 +31,7 @@ _log = logging.getLogger("nnpydelegate.execution")
 class Runner:
     """Only the thread that runs the interpreter calls this. Other threads just fill in an errand's result."""
 
-    def __init__(self, compiler: Compiler, warner: Warner) -> None:
+    def __init__(self, compiler: PartitionCompiler, warner: Warner) -> None:
         self.compiler, self.partition = compiler, compiler.partition
         self.planned_shapes = self.shapes = compiler.shapes_in(compiler.plan.lowering)  # `shapes` are the latest
         self.compile_seconds = 0.0
@@ -42,7 +42,7 @@ class Runner:
 
     def for_part(self, partition: Partition) -> Runner:
         compiler = self.compiler
-        return Runner(Compiler(compiler.plan, partition, compiler.options, compiler.cpu), self._warner)
+        return Runner(PartitionCompiler(compiler.plan, partition, compiler.options, compiler.cpu), self._warner)
 
     def start_with(self, ready: Ready) -> None:
         self._keep(self.planned_shapes, ready)
@@ -202,7 +202,7 @@ def _is_done(state: State) -> bool:
 
 
 def _attempt(
-    compiler: Compiler, shapes: Shapes, lowering: Lowering | None = None, *, is_timed: bool = False
+    compiler: PartitionCompiler, shapes: Shapes, lowering: Lowering | None = None, *, is_timed: bool = False
 ) -> Ready | Declined:
     backend, where = compiler.partition.backend, f"the shapes {describe_shapes(shapes)}"
     try:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnpydelegate.execution.compiler import Compiler, weight_bytes
+from nnpydelegate.execution.compiler import PartitionCompiler, weight_bytes
 from nnpydelegate.tflite.graph import Node, outside_inputs
 
 MOST_TIMED_BYTES = 64 * 2**20
@@ -10,7 +10,7 @@ _SAMPLE_BYTES, _SAMPLE_NODES = 32 * 2**20, 200
 _LEAST_SHARE = 1 / 64  # of `_SAMPLE_BYTES`; with less, the layers that were left out are all that matters
 
 
-def sample_of(compiler: Compiler) -> Compiler | None:
+def sample_of(compiler: PartitionCompiler) -> PartitionCompiler | None:
     """Consecutive nodes from a third of the way in, where a network's repeated layers are. None if all are huge."""
     plan, partition = compiler.plan, compiler.partition
     nodes = [node for node in partition.nodes if node.index not in plan.claims.folded]
@@ -33,4 +33,4 @@ def sample_of(compiler: Compiler) -> Compiler | None:
     part = replace(
         partition, nodes=tuple(chosen), members=tuple(chosen), inputs=outside_inputs(chosen), outputs=outputs
     )
-    return Compiler(plan, part, compiler.options, compiler.cpu)
+    return PartitionCompiler(plan, part, compiler.options, compiler.cpu)

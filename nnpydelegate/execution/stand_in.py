@@ -10,7 +10,7 @@ import numpy as np
 
 from nnpydelegate.backend import Call
 from nnpydelegate.base.signals import signal_errors_kept
-from nnpydelegate.execution.compiler import Compiler
+from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.cpu import CpuModel
 from nnpydelegate.execution.made_up import made_safe
 from nnpydelegate.execution.ports import Ports, Shapes
@@ -27,7 +27,7 @@ class StandIn:
     Its methods raise RuntimeError or ValueError where the CPU cannot run the nodes.
     """
 
-    def __init__(self, compiler: Compiler) -> None:
+    def __init__(self, compiler: PartitionCompiler) -> None:
         graph, whole, self._cpu = compiler.graph, compiler.plan.graph, compiler.cpu
         self._inputs = tuple(filter(set(compiler.partition.inputs).__contains__, graph.inputs))
         variables = tuple(tensor for tensor in self._inputs if tensor.is_variable)

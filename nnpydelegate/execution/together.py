@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nnpydelegate.base.reasons import Reason, Refusal
 from nnpydelegate.execution.choice import compare, describe_nodes
-from nnpydelegate.execution.compiler import Compiler, weight_bytes
+from nnpydelegate.execution.compiler import PartitionCompiler, weight_bytes
 from nnpydelegate.execution.failure import blaming
 from nnpydelegate.execution.handicap import cut_seconds
 from nnpydelegate.execution.racing import Race, Untimed, on_made_up_data
@@ -17,7 +17,7 @@ from nnpydelegate.tflite.graph import Graph, Node, TensorType, outside_inputs
 from nnpydelegate.tflite.options import called_subgraphs, is_described
 
 
-def judge_together(plan: Plan, winners: Mapping[Compiler, tuple[Ready, Verdict]]) -> Refusal | None:
+def judge_together(plan: Plan, winners: Mapping[PartitionCompiler, tuple[Ready, Verdict]]) -> Refusal | None:
     """Why the winners of one subgraph cannot stay, if they cannot. Raises `Failed`."""
     if not winners or (first := next(iter(winners))).cpu.num_threads == 1:
         return None
