@@ -20,9 +20,9 @@ class LanguageModel:
     """A model from Google's converter, after a prefill. Its tokens are made up."""
 
     def __init__(self, interpreter: Interpreter, share_state: bool = False) -> None:
-        self._interpreter, self._state = interpreter, nd.share_state(interpreter) if share_state else None
         self._runners = {key.partition("_")[0]: key for key in interpreter.get_signature_list()}
         ports = interpreter.get_signature_runner(self._runners["prefill"]).get_input_details()
+        self._interpreter, self._state = interpreter, nd.share_state(interpreter) if share_state else None
         _, _, self._length, self._cached = ports["mask"]["shape"]
         self._cache = {name: np.zeros(port["shape"], port["dtype"]) for name, port in ports.items() if "cache" in name}
         self._tokens = np.random.default_rng(0).integers(200, 5000, self._length + CHECKED_TOKENS, np.int32)

@@ -39,7 +39,8 @@ class Profiled(JitBackend):
 
 
 def describe(step: CpuKernel) -> str:
-    text = f"{step.label[:11]:11} {step.out.dtype.name:7} {'x'.join(map(str, step.out.shape)):15} +{expr.cost(step.value):<3}"
+    shape = "x".join(map(str, step.out.shape))
+    text = f"{step.label[:11]:11} {step.out.dtype.name:7} {shape:15} +{expr.cost(step.value):<3}"
     if isinstance(step, steps.Windowed):
         text += f" {step.rows.size}x{step.columns.size}x{step.x.shape[-1]}/{step.columns.stride}"
     if isinstance(step, ConvolutionKernel):

@@ -16,11 +16,11 @@ import nnpydelegate as nd
 
 def generate(interpreter: Interpreter, prompt: Sequence[int]) -> Iterator[int]:
     """The likeliest next token, again and again, until the model's cache is full."""
-    state = nd.share_state(interpreter)  # the key-value cache is now updated where it lies
     prefill = next(key for key in interpreter.get_signature_list() if key.startswith("prefill"))
     _, _, chunk, capacity = interpreter.get_signature_runner(prefill).get_input_details()["mask"]["shape"]
     if not 0 < len(prompt) <= capacity:
         raise ValueError(f"the prompt has {len(prompt)} tokens, and the model takes from 1 to {capacity}")
+    state = nd.share_state(interpreter)  # the key-value cache is now updated where it lies
 
     def run(signature: str, tokens: Sequence[int], start: int) -> dict[str, np.ndarray]:
         positions = np.arange(start, start + len(tokens), dtype=np.int32)
