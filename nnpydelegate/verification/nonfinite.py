@@ -11,6 +11,7 @@ from nnpydelegate.base.errors import Error
 from nnpydelegate.nnapi import Array
 from nnpydelegate.tflite.graph import Node
 from nnpydelegate.verification.excerpt import Excerpt, Values
+from nnpydelegate.verification.tolerance import errors
 
 LARGEST = np.finfo(np.float32).max
 _HUGE = 1e36  # a few of these overflow a sum, or not, depending on its order
@@ -47,7 +48,7 @@ def expect(excerpt: Excerpt, feed: Values, actual: Values, reference: Values) ->
     except Error:
         stock = reference
     masks = {t: _unsettled(excerpt.nodes, excerpt.is_dynamic_range, value) for t, value in feed.items()}
-    probes = []  # results that differ between these depend on a value that the kernels disagree about
+    probes = []  # a result that changes in these depends on a value that the kernels disagree about
     for size in _STAND_INS if any(mask.any() for mask in masks.values()) else ():
         changed = {t: np.where(mask, size, feed[t]).astype(feed[t].dtype) for t, mask in masks.items() if mask.any()}
         probes.append(excerpt.on_cpu(feed | changed, reference=True))
@@ -56,7 +57,9 @@ def expect(excerpt: Excerpt, feed: Values, actual: Values, reference: Values) ->
         theirs, default = reference[tensor], stock[tensor]
         if ours.shape != theirs.shape:
             return reference
-        is_open = (ours == default) | (probes[0][tensor] != probes[1][tensor] if probes else False)
+        is_open = ours == default
+        for probe in probes:
+            is_open |= errors(probe[tensor], theirs) > 0
         if ours.dtype.kind == "f":
             is_open |= np.isnan(ours) & np.isnan(default)
             if _leaves_nan_open(excerpt.nodes):

@@ -8,6 +8,7 @@ import pytest
 import nnpydelegate as nd
 from support import sample_models
 from support.data import MODEL_NAMES, model_path
+from support.extremes import EXTREMES
 from support.spoilers import Spoiler, of_type
 
 # Compiling every node of every model alone takes minutes, so by default one small model stands for each kind.
@@ -113,3 +114,13 @@ def test_a_custom_op_that_only_xnnpack_has_is_judged_by_it():
     options = {"exclude": list(range(244))}
     assert_clean(path, 2, backends=["reference"], **options)
     assert nd.verify(path, backends=[Spoiler(of_type("TRANSPOSE_CONV_2D"))], **options).exclude == [244]
+
+
+@pytest.mark.one_runtime
+@pytest.mark.parametrize("name", EXTREMES)
+def test_the_extremes_of_each_op_on_the_reference_backend(name):
+    assert not nd.verify(*EXTREMES[name](), backends=["reference"]).faults
+
+
+def test_a_search_among_nans_may_end_anywhere():
+    assert_clean(EXTREMES["ARG_MAX"]()[0], 1, EXTREMES["ARG_MAX"]()[1], backends=["jit"])
