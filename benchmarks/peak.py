@@ -11,7 +11,7 @@ from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import PTR
 from nnpydelegate_backends.jit.cpu.formats import format_for
-from nnpydelegate_backends.jit.native.compiler import Compiler
+from nnpydelegate_backends.jit.native.compiler import ModuleCompiler
 from nnpydelegate_backends.jit.native.host import host_targets
 from nnpydelegate_backends.jit.native.linker import ENTRY, link_alone
 from nnpydelegate_backends.jit.native.pages import allocate
@@ -25,7 +25,7 @@ TARGET = host_targets()[0]
 def _best_seconds(emit: Callable[[Pointer], None], memory: np.ndarray, repeat: int) -> float:
     code = Function(TARGET)
     emit(Pointer(code.parameter(PTR), memory.dtype))
-    with Compiler() as compiler:
+    with ModuleCompiler() as compiler:
         key = compiler.submit(module_text(TARGET, [code], [code.definition(ENTRY, "")]), TARGET)
         mapped = map_code(link_alone(compiler.finish()[key]))
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(mapped.address)

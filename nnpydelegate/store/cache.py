@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterator
 
 from nnpydelegate.store.digests import DIGEST_SIZE, checksum
-from nnpydelegate.store.folder import ENTRY, Folder
+from nnpydelegate.store.folder import ENTRY, CacheFolder
 from nnpydelegate.store.scope import Scope
 from nnpydelegate.store.weights import files_in_use
 
@@ -27,7 +27,7 @@ os.register_at_fork(after_in_child=_turns.clear)  # those who hold them are not 
 class DiskCache:
     """The entries of one backend for one model. An entry is a file: a checksum, and then the data."""
 
-    def __init__(self, folder: Folder | None, scope: Scope) -> None:
+    def __init__(self, folder: CacheFolder | None, scope: Scope) -> None:
         self._folder, self._scope = folder, scope
 
     def get(self, key: str) -> bytes | None:
@@ -62,7 +62,7 @@ class DiskCache:
         return self._scope.name(_environment(), key) + ENTRY
 
 
-def _trim(folder: Folder, newest: str) -> None:
+def _trim(folder: CacheFolder, newest: str) -> None:
     folder.trim(needed={newest, *files_in_use()})
 
 

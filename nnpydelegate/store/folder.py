@@ -19,16 +19,16 @@ _BLOCK = 4096  # the least that a file takes up
 _ABANDONED_AFTER = 600  # seconds
 
 
-class Folder:
+class CacheFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @staticmethod
-    def of_user() -> "Folder | None":
+    def of_user() -> "CacheFolder | None":
         """A container's user may have no home. Then platformdirs raises or, in older releases, leaves the `~` in."""
         with contextlib.suppress(RuntimeError):
             if (path := platformdirs.user_cache_path("nnpydelegate")).is_absolute():
-                return Folder(path)
+                return CacheFolder(path)
         return None
 
     @contextlib.contextmanager

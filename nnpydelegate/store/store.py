@@ -9,7 +9,7 @@ from nnpydelegate.nnapi import Model
 from nnpydelegate.store.cache import DiskCache
 from nnpydelegate.store.compiled import CompiledFile
 from nnpydelegate.store.digests import Digests
-from nnpydelegate.store.folder import Folder
+from nnpydelegate.store.folder import CacheFolder
 from nnpydelegate.store.prepared import Prepared
 from nnpydelegate.store.scope import Scope
 from nnpydelegate.store.weights import SharedWeights
@@ -20,7 +20,7 @@ _log = logging.getLogger("nnpydelegate.cache")
 class Store:
     def __init__(self, path: Path | None, file: CompiledFile | None = None) -> None:
         self.digests = Digests()
-        self._folder, self._file = Folder(path) if path else Folder.of_user(), file
+        self._folder, self._file = CacheFolder(path) if path else CacheFolder.of_user(), file
         self._weights = SharedWeights(self._folder, self.digests)
 
     def context_for(self, model: Model, backend: Backend, level: int, context: Context) -> Context:

@@ -16,7 +16,7 @@ from nnpydelegate.backend.code import MappedFile
 from nnpydelegate.backend.context import aligned_bytes
 from nnpydelegate.nnapi import Array
 from nnpydelegate.store.digests import DIGEST_SIZE, Digests, checksum, release_pages
-from nnpydelegate.store.folder import WEIGHTS, Folder
+from nnpydelegate.store.folder import WEIGHTS, CacheFolder
 
 _BYTES_BETWEEN_TRIMS = 256 * 2**20
 
@@ -47,7 +47,7 @@ def files_in_use() -> set[str]:
 class SharedWeights:
     """The `WeightStore` of one wrap."""
 
-    def __init__(self, folder: Folder | None, digests: Digests) -> None:
+    def __init__(self, folder: CacheFolder | None, digests: Digests) -> None:
         self._folder, self._digests = folder, digests
         self._bytes_until_trim = 0
 
@@ -89,7 +89,7 @@ class SharedWeights:
                 return _in_use.setdefault((key, version), data)
         return None
 
-    def _trim_now_and_then(self, folder: Folder, written: int) -> None:
+    def _trim_now_and_then(self, folder: CacheFolder, written: int) -> None:
         self._bytes_until_trim -= written
         if self._bytes_until_trim < 0:
             self._bytes_until_trim = _BYTES_BETWEEN_TRIMS

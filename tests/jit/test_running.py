@@ -81,15 +81,15 @@ def test_a_hardened_process_compiles_without_llvm_in_it_and_can_fork_meanwhile(t
     run_script(
         f"""
         import ctypes, signal, sys, threading, pytest
-        from nnpydelegate_backends.jit.native.compiler import Compiler
+        from nnpydelegate_backends.jit.native.compiler import ModuleCompiler
 
         ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)  # PR_SET_MDWE, on kernels that have it
         def check():
             it = nd.wrap(allocated(chain_model()), backends="jit", strict=True, cache_dir={str(tmp_path)!r})
             return "jit" in owners(it) and np.allclose(run(it, [ROW])[0], chain(ROW), atol=1e-5)
 
-        compiling, forked, finish, results = threading.Event(), threading.Event(), Compiler.finish, []
-        Compiler.finish = lambda self: (compiling.set(), forked.wait(), finish(self))[-1]
+        compiling, forked, finish, results = threading.Event(), threading.Event(), ModuleCompiler.finish, []
+        ModuleCompiler.finish = lambda self: (compiling.set(), forked.wait(), finish(self))[-1]
         (thread := threading.Thread(target=lambda: results.append(check()))).start()
         compiling.wait()
         child = os.fork()
@@ -235,7 +235,7 @@ def test_cores_are_bounded_by_affinity_and_by_every_quota_above_us(tmp_path, mon
 
 
 def test_the_team_links_for_arm_and_code_that_needs_a_library_does_not():
-    with compiler.Compiler() as session:
+    with compiler.ModuleCompiler() as session:
         team = session.submit(team_module(NEON), NEON)
         needy = session.submit("declare void @sin()\ndefine void @entry() {\ncall void @sin()\nret void\n}", NEON)
         objects = session.finish()

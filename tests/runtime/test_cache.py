@@ -70,6 +70,16 @@ def test_all_that_compile_can_see_is_in_the_key_and_stored_weights_stay_undecode
     assert key(opaque) != key(opaque)
 
 
+def test_an_option_counts_whatever_name_the_backend_keeps_it_under(tmp_path):
+    class Hiding(Spy):
+        def __init__(self, devices):
+            super().__init__()
+            self._devices = devices
+
+    cache_for(tmp_path, backend=Hiding(["a"])).put("code", b"data")
+    assert [cache_for(tmp_path, backend=Hiding([name])).get("code") for name in "ab"] == [b"data", None]
+
+
 def test_an_empty_cache_dir_is_refused():
     with pytest.raises(nd.UsageError, match="cache_dir must be a path"):
         cache_for("")

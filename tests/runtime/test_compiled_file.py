@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import threading
 import warnings
 
 import numpy as np
@@ -84,6 +85,16 @@ def test_another_shape_takes_the_ordinary_path(file):
     resize(interpreter, [2, 64])
     assert_right(interpreter)
     assert owners(interpreter) == ["jit", "jit"]
+
+
+def test_with_no_backend_named_another_shape_does_not_wait_for_the_compiler(file, monkeypatch):
+    interpreter, generate, has_run = nd.wrap(allocated(MODEL), compiled=file), driver.generate, threading.Event()
+    monkeypatch.setattr(driver, "generate", lambda *given: (has_run.wait(60), generate(*given))[1])
+    resize(interpreter, [7, 64])
+    assert_right(interpreter)
+    assert owners(interpreter) == [None, None]
+    has_run.set()
+    nd.unwrap(interpreter)
 
 
 @pytest.mark.one_runtime

@@ -9,7 +9,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.store import digests, folder
 from nnpydelegate.store.digests import Digests
-from nnpydelegate.store.folder import Folder
+from nnpydelegate.store.folder import CacheFolder
 from nnpydelegate.store.weights import SharedWeights
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate_backends.jit import JitBackend
@@ -21,7 +21,7 @@ MATRIX = np.random.default_rng(0).normal(0, 0.1, (256, 128)).astype(np.float32)
 
 
 def weights_in(path):
-    return SharedWeights(path and Folder(path), Digests())
+    return SharedWeights(path and CacheFolder(path), Digests())
 
 
 def pack(store, source=MATRIX, layout="transposed"):
@@ -114,10 +114,10 @@ def test_jit_shares_packed_weights_and_reads_a_table_where_it_lies(tmp_path, mon
         assert owners(interpreter) == ["jit", "jit"]
         return recording.weights
 
-    cold = wrap_and_check(20, 40)
+    cold = wrap_and_check(20, 40, 1)
     assert sorted(hashed()) == [MATRIX.nbytes, table.nbytes]
     warm = wrap_and_check(20, 40)
-    assert len(cold) == 2 and [id(packed) for packed, _ in cold] == [id(packed) for packed, _ in warm]
+    assert len(cold) == 3 and len({id(packed) for packed, _ in (*cold, *warm)}) == 1
     assert all(np.shares_memory(borrowed, np.frombuffer(model, np.uint8)) for _, borrowed in (*cold, *warm))
 
     del cold, warm

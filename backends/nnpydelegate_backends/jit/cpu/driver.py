@@ -17,7 +17,7 @@ from nnpydelegate_backends.jit.cpu.schedule.memory import Region, aligned, place
 from nnpydelegate_backends.jit.cpu.schedule.strips import Strips
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.native import words
-from nnpydelegate_backends.jit.native.compiler import Compiler
+from nnpydelegate_backends.jit.native.compiler import ModuleCompiler
 from nnpydelegate_backends.jit.native.driver_code import driver_module, kernel_module
 from nnpydelegate_backends.jit.native.linker import link, link_alone
 from nnpydelegate_backends.jit.native.team_code import team_module
@@ -37,7 +37,7 @@ class Generated(NamedTuple):
 
 
 def generate(model: Model, target: Target, threads: int, context: Context, version: str) -> Generated:
-    with Compiler() as compiler:
+    with ModuleCompiler() as compiler:
         work, plan = schedule_model(model, target, threads, context)
         phases = _tasks_by_phase(plan)
         tasks = [len(phase) for phase in phases]

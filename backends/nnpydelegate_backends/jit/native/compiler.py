@@ -66,7 +66,7 @@ def _leave_workers_to_the_parent() -> None:
 os.register_at_fork(after_in_child=_leave_workers_to_the_parent)
 
 
-class Compiler:
+class ModuleCompiler:
     """One compile. Use it in a `with` statement."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Compiler:
         self._workers: list[_Worker] = []
         self._most_workers = usable_cores() if _can_start_python() else 0
 
-    def __enter__(self) -> "Compiler":
+    def __enter__(self) -> "ModuleCompiler":
         if self._most_workers:
             self._hire()  # it starts while the model is lowered
         return self
