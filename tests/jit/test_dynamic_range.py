@@ -98,3 +98,15 @@ def test_networks_give_one_answer_under_every_schedule(seed):
     for (first, expected), (second, _) in zip(plain, in_strips):
         assert distance(first, expected) < 3e-2
         np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("depth", [9, 5000])
+def test_a_value_that_is_not_finite_shows_in_its_own_row_alone(depth):
+    """Stock's result for such a row depends on where in it the value stands."""
+    b, values = ModelBuilder(), jit_checks.normal(4, depth)
+    values[0, 0], values[1, -1], values[2, 3] = np.nan, np.nan, np.inf
+    model = b.build(b.op("FULLY_CONNECTED", [b.input([4, depth]), weights(b, (16, depth)), None], [4, 16]))
+    actual, expected = compared(model, backend_for(HOST), [values])[0]
+    assert np.isnan(actual[:2]).all()
+    assert not np.isfinite([actual[2], expected[2]]).any()
+    assert distance(actual[3], expected[3]) < TOLERANCE

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class View:
     _real_strides: Shape = field(init=False, repr=False)  # views that differ only along axes of one element are equal
 
     def __post_init__(self) -> None:
-        real = tuple(stride for extent, stride in zip(self.shape, self.strides) if extent > 1)
+        real = tuple([stride for extent, stride in zip(self.shape, self.strides) if extent > 1])
         object.__setattr__(self, "_real_strides", real)
 
     @staticmethod
@@ -98,9 +99,11 @@ class View:
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, strides, writeable=False)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> View:
-        return replace(self, shape=tuple(shape), strides=tuple(strides))
+        return View(self.buffer, tuple(shape), tuple(strides), self.offset, self.scale, self.zero_point)
 
     def transposed(self, order: Sequence[int]) -> View:
+        if all(axis == position for position, axis in enumerate(order)):
+            return self
         return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
     def swapped(self) -> View:
@@ -111,7 +114,8 @@ class View:
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = size, strides[axis] * step
-        return replace(self.restrided(shape, strides), offset=self.offset + start * self.strides[axis])
+        offset = self.offset + start * self.strides[axis]
+        return View(self.buffer, tuple(shape), tuple(strides), offset, self.scale, self.zero_point)
 
     def broadcast(self, shape: Shape) -> View:
         kept = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)]
@@ -137,6 +141,7 @@ class View:
         return view
 
 
+@functools.lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -12,6 +12,7 @@ from nnpydelegate_backends.jit.ir.expr import Load
 from nnpydelegate_backends.jit.ir.steps import Ranges
 
 _LOWEST, _HIGHEST = Folder("minimum", "float", 0.0), Folder("maximum", "float", 0.0)
+_LARGEST_BITS = Folder("maximum", "i32", 0)  # those of a NaN are above all others
 
 
 @dataclass(eq=False)
@@ -33,13 +34,16 @@ class RangesKernel(CpuKernel, Ranges):
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             row = Cursor.at_row(frame, [self.x], axes, unit)
             row = row.along(range(len(row.shape)))
-            totals = _LOWEST.start(row) * 2
-            count = len(totals) // 2
+            count = len(_LOWEST.start(row))
+            totals = [*_LOWEST.start(row), *_HIGHEST.start(row), *_LARGEST_BITS.start(row, 1)]
             for line in row.walk(range(len(row.shape) - 1), totals):
                 for _, cursor, spans in line.vectors(count, totals):
                     for i, span in enumerate(spans):
                         value = only_lanes(cursor.evaluate(Load(self.x), [span]), span.length, 0.0)
                         totals[i], totals[count + i] = totals[i].minimum(value), totals[count + i].maximum(value)
-            ends = _LOWEST.across_lanes(totals[:count]), _HIGHEST.across_lanes(totals[count:])
+                        totals[-1] = totals[-1].maximum(abs(value).bits_as("i32"))
+            largest = _LARGEST_BITS.across_lanes(totals[-1:]).bits_as("float")
+            highest = _HIGHEST.across_lanes(totals[count:-1]).where(largest.equals(largest), largest)
+            ends = _LOWEST.across_lanes(totals[:count]), highest
             for position, result in enumerate(self.results):
                 frame.row(self.out, axes, unit).scatter(row.evaluate(result, (), *ends), [Run(0, position, 1)])
