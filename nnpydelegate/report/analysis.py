@@ -17,7 +17,7 @@ from nnpydelegate.report.facts import Record
 from nnpydelegate.report.hints import hint_for
 from nnpydelegate.report.report import Report
 from nnpydelegate.report.what_if import WhatIf, is_blocked
-from nnpydelegate.report.whereabouts import CallGraph, Whereabouts
+from nnpydelegate.report.whereabouts import Whereabouts, count_uses, locate, lowest_levels
 from nnpydelegate.report.wording import address
 from nnpydelegate.tflite.graph import Node, Tensor
 from nnpydelegate.tflite.options import called_subgraphs
@@ -73,15 +73,13 @@ class Analysis:
     def nodes(self) -> list[Record]:
         numbers = {part: number for number, (_, part) in enumerate(self._where.partitions)}
         fallbacks = {node: cause for part, cause in self.fallen.items() for node in part.members}
-        levels = self._calls.lowest_levels(self.plans)
+        levels = lowest_levels(self.plans)
         records = []
         for plan in self.plans:
             for node in plan.graph.nodes:
                 part = self._where.homes.get(node)
                 refusals = [*plan.refusals.get(node.index, ()), *([fallbacks[node]] if node in fallbacks else [])]
-                if plan.graph.index in self._where.absorbed:
-                    refusals = []
-                elif not part and not refusals:  # it was to run inside a partition that is on the CPU now
+                if not part and not refusals:  # it was to run inside a partition that is on the CPU now
                     refusals = [_IN_CALLEE]
                 records.append(
                     {
@@ -153,24 +151,18 @@ class Analysis:
 
     @property
     def _what_if(self) -> WhatIf:
-        return WhatIf(self.plans, self.options, self._calls, self._multiply_adds)
+        return WhatIf(self.plans, self.options, self._multiply_adds)
 
     @cached_property
     def _multiply_adds(self) -> dict[Node, int]:
-        uses = self._calls.uses()
+        uses = count_uses(self.plans)
         return {
-            node: uses[plan.graph.index] * multiply_adds(node, plan.lowering)
-            for plan in self.plans
-            for node in plan.graph.nodes
+            node: uses[node] * multiply_adds(node, plan.lowering) for plan in self.plans for node in plan.graph.nodes
         }
 
     @cached_property
-    def _calls(self) -> CallGraph:
-        return CallGraph([plan.graph for plan in self.plans], self.signatures)
-
-    @cached_property
     def _where(self) -> Whereabouts:
-        return self._calls.locate(self.plans, self.fallen)
+        return locate(self.plans, self.fallen)
 
 
 def _describe_options(options: Options) -> Record:

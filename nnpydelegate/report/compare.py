@@ -8,6 +8,8 @@ from nnpydelegate.base.reasons import Reason
 from nnpydelegate.report.facts import Record, ReportParts, summarize
 from nnpydelegate.report.wording import count, level, percent, printable, which_nodes
 
+_EXCLUDED_BY_THE_FIRST_RELEASE = (Reason.EXCLUDED.name, "the exclude option keeps it on the CPU")
+
 
 def find_regressions(old: ReportParts, new: ReportParts) -> list[str]:
     same_model = _identities(old.nodes) == _identities(new.nodes)
@@ -42,9 +44,10 @@ def find_other_options(old: ReportParts, new: ReportParts) -> list[str]:
     lines = []
     if "options" not in old.target:
         after["backends"] = new.target["backends"]  # with the pinned ones, as that release listed them
-        codes = {reason["code"] for node in old.nodes for reason in node["reasons"]}
+        reasons = {(reason["code"], reason["message"]) for node in old.nodes for reason in node["reasons"]}
+        codes = {code for code, _ in reasons}
         is_limited = after.get("max_partitions") is not None or after.get("min_partition_nodes", 1) > 1
-        if Reason.EXCLUDED.name in codes and not after.get("exclude"):
+        if _EXCLUDED_BY_THE_FIRST_RELEASE in reasons and not after.get("exclude"):
             lines.append("it excluded some nodes")
         if Reason.PARTITION_LIMIT.name in codes and not is_limited:
             lines.append("it limited the partitions")

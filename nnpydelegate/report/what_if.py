@@ -11,7 +11,7 @@ from nnpydelegate.planning.options import Options
 from nnpydelegate.planning.planner import arrange
 from nnpydelegate.report.facts import ANDROID_PARTITIONS, Record, RefusalKind, kind_of
 from nnpydelegate.report.hints import hint_for
-from nnpydelegate.report.whereabouts import CallGraph
+from nnpydelegate.report.whereabouts import locate, lowest_levels
 from nnpydelegate.report.wording import count
 from nnpydelegate.tflite.graph import Node
 
@@ -45,11 +45,10 @@ def is_blocked(plan: Plan, node: Node) -> bool:
 class WhatIf:
     plans: Sequence[Plan]
     options: Options
-    calls: CallGraph
     costs: Mapping[Node, int]  # multiply-adds
 
     def sweep_levels(self) -> list[Record]:
-        min_levels = self.calls.lowest_levels(self.plans).values()
+        min_levels = lowest_levels(self.plans).values()
         rows = []
         for level in LEVELS:
             options = replace(self.options, feature_level=level, strict=False)
@@ -103,11 +102,11 @@ class WhatIf:
         return [record for _, record in sorted(ranked, key=lambda entry: entry[0], reverse=True)]
 
     def _coverage(self, plans: Sequence[Plan]) -> Coverage:
-        where = self.calls.locate(plans)
+        where = locate(plans)
         return Coverage(len(where.homes), sum(self.costs[node] for node in where.homes), len(where.partitions))
 
     def _blocked_by_op(self) -> dict[str, Blocked]:
-        homes = self.calls.locate(self.plans).homes
+        homes = locate(self.plans).homes
         blocked: dict[str, list[tuple[Plan, Node]]] = {}
         for plan in self.plans:
             for node in plan.graph.nodes:

@@ -34,8 +34,11 @@ def test_the_manual_names_every_flag(cli, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         cli([command, "--help"])
     flags = re.findall(r"^  (?:-\w(?: \S+)*?, )?(--[a-z0-9-]+)", capsys.readouterr().out, re.MULTILINE)
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
-    assert len(flags) > 1 and f"## {command}" in manual
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "cli.md").read_text()
+    page = re.search(rf"^\| \[`{command}`\]\(([\w.]*)", manual, re.MULTILINE)[1]  # the table says which page has it
+    manual += (docs / page).read_text() if page else ""
+    assert len(flags) > 1
     assert [flag for flag in flags if flag not in manual] == []
 
 
