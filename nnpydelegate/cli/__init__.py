@@ -48,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except BrokenPipeError:  # as in `nnpydelegate report model.tflite | head`
         return 141
+    except SystemExit as error:
+        if isinstance(error.__context__, BrokenPipeError):  # rich turns it into status 1, which means a failed check
+            return 141
+        raise
     except NotFullyDelegated as error:
         _complain("check failed", error)
         return 1

@@ -7,9 +7,9 @@ from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import arrays, common
 from nnpydelegate.planning.options import Options
 from nnpydelegate.profiling import Profile, measure
-from nnpydelegate.runtime import get_report, wrap
+from nnpydelegate.runtime import wrap
 from nnpydelegate.tflite.entry import find_entry
-from nnpydelegate.tflite.interpreter import Call, runtime_errors, stock_interpreter
+from nnpydelegate.tflite.interpreter import runtime_errors, stock_interpreter
 from nnpydelegate.tflite.reader import load_model
 
 
@@ -48,11 +48,6 @@ def _profile(arguments: argparse.Namespace) -> Profile:
     with common.progress() as show, runtime_errors(arguments.model):
         show("Compiling", 0, 2)
         interpreter = wrap(stock_interpreter(data, arguments.num_threads), **options)
-        call, stock = (
-            Call(each, entry, inputs) for each in (interpreter, stock_interpreter(data, arguments.num_threads))
-        )
+        stock = stock_interpreter(data, arguments.num_threads)
         show("Timing", 1, 2)
-        threads = arguments.num_threads or 1
-        return measure(
-            interpreter, call.invoke, stock.invoke, arguments.seconds, threads, lambda: get_report(interpreter)
-        )
+        return measure(interpreter, stock, entry, inputs, seconds=arguments.seconds, threads=arguments.num_threads or 1)

@@ -3,17 +3,17 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 
 from nnpydelegate.base.errors import UsageError
 from nnpydelegate.execution.timing import time_interleaved
+from nnpydelegate.nnapi import Array
 from nnpydelegate.profiling.result import Profile
-from nnpydelegate.report import Report
 from nnpydelegate.runtime import PartitionTimes, get_report, time_partitions, unwrap
 from nnpydelegate.runtime.twin import Twins
-from nnpydelegate.tflite.entry import find_entry
+from nnpydelegate.tflite.entry import Entry, find_entry
 from nnpydelegate.tflite.interpreter import Call, runtime_errors
 from nnpydelegate.tflite.reader import read_model
 
@@ -34,21 +34,25 @@ def profile(interpreter: object, *, signature: str | None = None, seconds: float
         inputs = twins.inputs(entry.graph)
         twin = twins.wrapped(entry.graph, inputs)
         try:
-            invoke, stock = Call(twin, entry, inputs).invoke, Call(twins.stock(), entry, inputs).invoke
-            return measure(twin, invoke, stock, seconds, twins.most_threads, lambda: get_report(interpreter))
+            return measure(
+                twin, twins.stock(), entry, inputs, seconds=seconds, threads=twins.most_threads, original=interpreter
+            )
         finally:
             unwrap(twin)  # backends release their devices now, not at some later collection
 
 
 def measure(
     interpreter: object,
-    invoke: Callable[[], object],
-    invoke_stock: Callable[[], object],
+    stock: object,
+    entry: Entry,
+    inputs: Sequence[Array],
+    *,
     seconds: float,
     threads: int,
-    report: Callable[[], Report],
+    original: object = None,
 ) -> Profile:
-    """`invoke` runs the wrapped `interpreter`. The report is asked for last, when any fallback has happened."""
+    """Run a wrapped interpreter and a stock one on these inputs. A twin is described by its `original`'s report."""
+    invoke, invoke_stock = (Call(each, entry, inputs).invoke for each in (interpreter, stock))
     time_partitions(interpreter, invoke, repeats=1)  # which waits for pending compiles
     calls: list[float] = []
     stock_calls: list[float] = []
@@ -60,7 +64,10 @@ def measure(
         stock_calls += timed["stock"]
         repeats = min(math.ceil(share / 2 / statistics.median(calls)), _MOST_REPEATS)
         laps.append(time_partitions(interpreter, invoke, repeats, steps=True))
-    return Profile(report(), statistics.median(calls), statistics.median(stock_calls), list(_medians(laps)))
+    report = get_report(original or interpreter)  # last, when any fallback has happened
+    return Profile(
+        report, statistics.median(calls), statistics.median(stock_calls), list(_medians(laps)), entry.graph.index
+    )
 
 
 def _medians(laps: Sequence[Sequence[PartitionTimes]]) -> Iterator[PartitionTimes]:

@@ -17,13 +17,20 @@ class Profile:
     """Where the time of one call goes. All times are medians, in seconds for each call."""
 
     def __init__(
-        self, report: Report, seconds: float, stock_seconds: float, partitions: Sequence[PartitionTimes]
+        self,
+        report: Report,
+        seconds: float,
+        stock_seconds: float,
+        partitions: Sequence[PartitionTimes],
+        subgraph: int = 0,
     ) -> None:
+        """`subgraph` is the one that was called."""
         self.report, self.seconds, self.stock_seconds = report, seconds, stock_seconds
         self._times = _fitted(partitions, seconds)
         timed, kept = (sum(map(_steps_seconds, each)) for each in (partitions, self._times))
         self.overhead_seconds = timed - kept  # of the timers, which has been taken off the steps
         self._nodes = {(node["subgraph"], node["index"]): node for node in report.nodes}
+        self._subgraph = subgraph
 
     @property
     def partitions(self) -> list[Record]:
@@ -43,7 +50,7 @@ class Profile:
     def steps(self) -> list[Record]:
         """Every part of the call: each partition's steps in order, and then the CPU's share."""
         steps = [step for part in self._times for step in self._steps_of(part)]
-        on_cpu = [address for address, node in self._nodes.items() if node["backend"] is None]
+        on_cpu = self._reached_cpu_nodes()
         rest = max(self.seconds - sum(part.run_seconds for part in self._times), 0.0)
         name = "CPU nodes and the interpreter" if on_cpu else "the interpreter"
         return [*steps, self._step(name, None, on_cpu, rest, is_remainder=True)]
@@ -67,6 +74,18 @@ class Profile:
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
+
+    def _reached_cpu_nodes(self) -> list[tuple[int, int]]:
+        """Not those of other signatures."""
+        on_cpu = {address: node for address, node in self._nodes.items() if node["backend"] is None}
+        reached: set[int] = set()
+        found = {self._subgraph}
+        while found:
+            reached |= found
+            found = {
+                index for node in on_cpu.values() if node["subgraph"] in found for index in node["calls"]
+            } - reached
+        return [address for address in on_cpu if address[0] in reached]
 
     def _steps_of(self, part: PartitionTimes) -> Iterator[Record]:
         number = self._id(part)

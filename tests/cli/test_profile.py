@@ -16,3 +16,8 @@ def test_profile_prints_json_and_writes_a_trace_and_a_page(cli):
 def test_profile_overwrites_nothing_that_it_needs(refused):
     assert "is an input" in refused(f"{QUICKLY} --html net.tflite")
     assert "a file each" in refused(f"{QUICKLY} --html a --trace ./a")
+
+
+def test_a_compiled_file_reaches_the_commands_that_run_a_model(refused):
+    Path("bad.ndc").write_bytes(b"not compiled")
+    assert "the compiled file" in refused(f"{QUICKLY} --compiled bad.ndc --strict")

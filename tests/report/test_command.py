@@ -126,6 +126,11 @@ def test_a_report_saved_by_the_first_release_serves_for_comparison(report):
     assert report(*stored, "--feature-level", "29")[:2] == report(*stored[:2])[:2] == (2, "")
 
 
+def test_fastest_stands_for_the_installed_backends(report):
+    assert main(["report", "model.tflite", "--backend", "fastest", "-o", "saved.json"]) == 0
+    assert "jit" in json.loads(Path("saved.json").read_text())["target"]["backends"]
+
+
 def test_a_limit_can_be_applied_as_well_as_checked(report):
     status, output, _ = report("--json", "--limit-partitions", "1", "--max-partitions", "1")
     assert status == 0 and [part["nodes"] for part in json.loads(output)["partitions"]] == [[2, 3, 4]]

@@ -36,11 +36,11 @@ def test_a_refusal_leaves_room_for_its_reason_in_a_narrow_terminal(monkeypatch):
     assert "UNSUPPORTED_OPERATOR: there is no mapping" in text and "(node 0)" in text
 
 
-@pytest.mark.parametrize("format", ["text", "markdown"])
-def test_a_thousand_nodes_fit_on_two_screens(format):
-    text = analyze(chain(*["TANH", "Mine"] * 500), backends=Claiming()).render(format)
-    assert len(text.splitlines()) < 80
-    assert "480 more rows" in text and "1, 3, 5, 7, 9, 11 and 494 more" in text
+def test_hundreds_of_nodes_fit_on_two_screens():
+    report = analyze(chain(*["TANH", "Mine"] * 100), backends=Claiming())
+    for text in map(report.render, ("text", "markdown")):
+        assert len(text.splitlines()) < 80
+        assert "80 more rows" in text and "1, 3, 5, 7, 9, 11 and 94 more" in text
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -114,6 +114,12 @@ def test_a_signature_is_profiled_alone():
     assert sorted([part["id"] for part in profile.partitions] for profile in profiles) == [[0], [1]]
 
 
+def test_the_cpu_row_leaves_out_other_signatures():
+    interpreter = nd.wrap(allocated(sample_models.two_signatures()), backends=Idle(only=[]))
+    rows = [nd.profile(interpreter, signature=key, seconds=BRIEFLY).steps for key in interpreter.get_signature_list()]
+    assert sorted(sorted({subgraph for subgraph, _ in row["nodes"]}) for (row,) in rows) == [[0], [1]]
+
+
 def test_bad_usage_is_named():
     interpreter = allocated(chain("TANH"))
     with pytest.raises(nd.UsageError, match="use wrap"):
