@@ -12,7 +12,7 @@ from nnpydelegate.mapping.facts import inputs_of
 from nnpydelegate.mapping.folding import try_to_fold
 from nnpydelegate.mapping.fragment import Fragment, Refused
 from nnpydelegate.mapping.operands import Operands, check_size, is_alike, is_quantized, like
-from nnpydelegate.mapping.wording import NodeWords, activation_name, input_role, output_role
+from nnpydelegate.mapping.wording import NodeVocabulary, activation_name, input_role, output_role
 from nnpydelegate.nnapi import EXTENDED, Activation, Array, Extension, Op, Operand, OperandType, Operation, Rule, Shape
 from nnpydelegate.nnapi.errors import BrokenRule
 from nnpydelegate.nnapi.levels import level_name
@@ -235,7 +235,7 @@ class Builder:
         operands = [_as_operand(argument, inputs[0]) for argument in inputs]
         try:
             operation = nnapi.make_operation(
-                type, operands, outputs, self.level, NodeWords(self._node, self._tensor_of)
+                type, operands, outputs, self.level, NodeVocabulary(self._node, self._tensor_of)
             )
         except nnapi.InvalidOperation as error:
             raise Refused(map(self._refusal_for, self._news_among(error.broken))) from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nnpydelegate.base.reasons import Cause, Trait
 from nnpydelegate.nnapi import Operand, OperandType
-from nnpydelegate.nnapi.specs.words import Words
+from nnpydelegate.nnapi.specs.words import Vocabulary
 from nnpydelegate.tflite.graph import Node, Tensor, TensorType
 
 _ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
@@ -97,7 +97,7 @@ def activation_name(code: int) -> str:
 
 
 @dataclass(frozen=True)
-class NodeWords(Words):
+class NodeVocabulary(Vocabulary):
     """For the rules of the NNAPI operations that a node becomes."""
 
     node: Node

@@ -11,7 +11,7 @@ from nnpydelegate.nnapi.model import Extension, Operand, Operation
 from nnpydelegate.nnapi.operand import Array
 from nnpydelegate.nnapi.specs import SPECS
 from nnpydelegate.nnapi.specs.call import OpCall, Stop
-from nnpydelegate.nnapi.specs.words import Words
+from nnpydelegate.nnapi.specs.words import Vocabulary
 
 MAX_DEFAULTS = 4  # the longest optional tail: LSTM's layer norm weights
 
@@ -21,13 +21,13 @@ def make_operation(
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
     level: int = EXTENDED,
-    words: Words | None = None,
+    words: Vocabulary | None = None,
 ) -> Operation:
     """Check an operation at a level, decode its params, and fill in what is unknown of its outputs' shapes.
 
     Raises `InvalidOperation`. Rules that depend on a shape or a setting not yet known wait for `specialize`.
     """
-    call = OpCall(type.name, tuple(inputs), tuple(outputs), level, words or Words())
+    call = OpCall(type.name, tuple(inputs), tuple(outputs), level, words or Vocabulary())
     params, is_static = None, True
     try:
         if isinstance(type, Extension):

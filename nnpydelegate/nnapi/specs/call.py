@@ -13,7 +13,7 @@ from nnpydelegate.nnapi.model import Operand
 from nnpydelegate.nnapi.operand import UNKNOWN_RANK, Array, Shape, merge_shapes
 from nnpydelegate.nnapi.quantization import quantization_fault
 from nnpydelegate.nnapi.specs.slots import DATA, PER_CHANNEL, Slot, Types
-from nnpydelegate.nnapi.specs.words import Words, one_of
+from nnpydelegate.nnapi.specs.words import Vocabulary, one_of
 
 MAX_EXTENDED_RANK = 6
 _SCALES_SHOWN = 3
@@ -35,7 +35,7 @@ class OpCall:
     """Messages are templates for `str.format` that follow the operation's name; only a broken rule is formatted."""
 
     def __init__(
-        self, name: str, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...], level: int, words: Words
+        self, name: str, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...], level: int, words: Vocabulary
     ) -> None:
         self.name = words.operation(name)
         self.words = words

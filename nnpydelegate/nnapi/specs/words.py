@@ -7,7 +7,7 @@ from nnpydelegate.nnapi.model import Operand
 from nnpydelegate.nnapi.operand import OperandType
 
 
-class Words:
+class Vocabulary:
     """NNAPI's own terms. Whoever made the operation out of something else overrides them with the terms of that."""
 
     def operation(self, name: str) -> str:
