@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from nnpydelegate import deployment
+from nnpydelegate.base.errors import UsageError
 from nnpydelegate.cli import common
 from nnpydelegate.deployment.shapes import GivenShapes
 from nnpydelegate.store import CompiledFile
@@ -25,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output = arguments.output or arguments.model.with_suffix(".ndc")
+    if common.is_standard_output(output):
+        raise UsageError("a compiled file cannot go to standard output; give -o a file's name")
     common.check_output(output, [arguments.model])
     targets = [name for names in arguments.target for name in names.split(",")]
     options = common.delegate_options(arguments)

@@ -36,8 +36,8 @@ def compile(
     model: ModelSource,
     output: str | os.PathLike[str],
     *,
-    targets: str | Iterable[str] = (),
-    shapes: Iterable[GivenShapes] = (),
+    targets: str | Iterable[str] | None = None,
+    shapes: Iterable[GivenShapes] | None = None,
     num_threads: int | Iterable[int] | None = None,
     progress: Progress = lambda description, done, total: None,
     **options: Any,
@@ -48,14 +48,14 @@ def compile(
     """
     checked, path = Options.create(**options), Path(output)
     backend = _only_backend(checked)
-    by_target = _for_targets(backend, [targets] if isinstance(targets, str) else list(targets))
+    by_target = _for_targets(backend, [targets] if isinstance(targets, str) else list(targets or ()))
     given = [num_threads] if num_threads is not None and not isinstance(num_threads, Iterable) else num_threads
     counts = [Options.create(backends=[], num_threads=count).num_threads or 1 for count in given or DEFAULT_THREADS]
     threads = sorted({1, *counts})
     model_file, content = load_model(model)
     if isinstance(model, str | os.PathLike) and path.exists() and path.samefile(model):
         raise UsageError(f"{path} is the model; choose another name for the output")
-    tensor_shapes = check_shapes(find_entry(model_file), shapes)
+    tensor_shapes = check_shapes(find_entry(model_file), () if shapes is None else shapes)
 
     answers: dict[str, bool] = {}
     with runtime_errors("the model"):

@@ -106,6 +106,7 @@ def test_a_hardened_process_compiles_without_llvm_in_it_and_can_fork_meanwhile(t
     )
 
 
+@pytest.mark.one_runtime
 def test_threads_that_wrap_one_model_share_one_compile_and_a_warm_start_lowers_nothing(tmp_path, monkeypatch, caplog):
     model, together = layers_model(), threading.Barrier(3)
 
@@ -124,6 +125,7 @@ def test_threads_that_wrap_one_model_share_one_compile_and_a_warm_start_lowers_n
     check_wrapped(model, cache_dir=tmp_path)
 
 
+@pytest.mark.one_runtime
 def test_equal_kernels_are_compiled_once_and_a_worker_that_dies_is_replaced(tmp_path, monkeypatch, nothing_recent):
     send, requests = llvm_worker.send, []
 
@@ -137,6 +139,7 @@ def test_equal_kernels_are_compiled_once_and_a_worker_that_dies_is_replaced(tmp_
     assert len(requests) - 1 == len(set(requests)) < len(recording.run._steps)
 
 
+@pytest.mark.one_runtime
 def test_an_interrupted_compile_leaves_no_answer_behind_for_the_next(tmp_path, monkeypatch, nothing_recent):
     def interrupt(connection):
         raise KeyboardInterrupt
@@ -148,6 +151,7 @@ def test_an_interrupted_compile_leaves_no_answer_behind_for_the_next(tmp_path, m
 
 
 @pytest.mark.parametrize("executable", ["", "/usr/bin/an-application", "/nowhere/python"])
+@pytest.mark.one_runtime
 def test_without_a_python_to_start_llvm_runs_in_the_process(tmp_path, monkeypatch, executable, nothing_recent):
     monkeypatch.setattr(compiler, "_idle", [])
     monkeypatch.setattr(sys, "executable", executable)
@@ -170,6 +174,7 @@ def test_a_profile_times_each_step_and_gives_the_same_outputs(threads, monkeypat
     assert len(steps) >= 2 and all(step.name and 0 < step.seconds < 60 for step in steps)
 
 
+@pytest.mark.one_runtime
 def test_shapes_share_an_arena_and_one_that_finds_it_taken_uses_its_own():
     recording, runs = Recording(), []
     for size in (160, 128):
@@ -203,6 +208,7 @@ def test_code_is_unmapped_with_its_executable():
     assert mappings() < before
 
 
+@pytest.mark.one_runtime
 def test_the_host_is_seen_as_llvm_sees_it():
     from llvmlite import binding
 
@@ -234,6 +240,7 @@ def test_cores_are_bounded_by_affinity_and_by_every_quota_above_us(tmp_path, mon
         assert host.usable_cores() == cores
 
 
+@pytest.mark.one_runtime
 def test_the_team_links_for_arm_and_code_that_needs_a_library_does_not():
     with compiler.ModuleCompiler() as session:
         team = session.submit(team_module(NEON), NEON)

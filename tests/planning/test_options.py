@@ -161,3 +161,12 @@ def test_a_veto_bars_only_its_backend():
     (plan,) = plan_model(read_model(MODEL).subgraphs, options, vetoes={0: {1: [veto]}})
     assert [part.backend.name for part in plan.partitions] == ["first", "second", "first"]
     assert plan.refusals == {1: (veto,)}
+
+
+def test_fastest_stands_for_the_usable_backends_with_the_default_first(monkeypatch):
+    names = ["a-missing-one", "jit", "reference"]
+    monkeypatch.setattr("nnpydelegate.planning.options.list_backends", lambda: names)
+    options = Options.create(backends="fastest")
+    assert options.fastest and options.automatic and [each.name for each in options.backends] == ["jit"]
+    with pytest.raises(nd.UsageError, match="cannot be listed with others"):
+        Options.create(backends=["fastest", "jit"])

@@ -169,6 +169,7 @@ def test_a_relative_folder_stays_where_it_was_when_wrapping(tmp_path, monkeypatc
     assert [file.parent for file in tmp_path.rglob("*.nnpyd")] == [tmp_path / "cache"]
 
 
+@pytest.mark.one_runtime
 def test_a_child_forked_while_another_thread_hashes_can_use_the_cache(tmp_path):
     run_script(f"""
         import signal, threading
@@ -189,6 +190,7 @@ def test_a_child_forked_while_another_thread_hashes_can_use_the_cache(tmp_path):
     """)
 
 
+@pytest.mark.one_runtime
 def test_processes_that_share_a_folder_or_are_killed_while_writing(tmp_path):
     run_script(f"""
         import signal

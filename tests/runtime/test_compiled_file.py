@@ -128,6 +128,7 @@ def assert_refused(path, cause, model=MODEL, **options):
         assert_right(nd.wrap(allocated(model), **options), model)
 
 
+@pytest.mark.one_runtime
 def test_a_file_for_something_else_is_never_run(file, tmp_path, monkeypatch):
     assert_refused(file, "another model", dense_model(seed=1))
     assert_refused(file, "another model", dense_model(activation=1))
@@ -152,6 +153,7 @@ def test_a_file_for_something_else_is_never_run(file, tmp_path, monkeypatch):
     assert_refused(file, "format version 1")
 
 
+@pytest.mark.one_runtime
 def test_seeded_damage_is_always_noticed_and_never_changes_an_answer(file, tmp_path):
     random, good = np.random.default_rng(0), file.read_bytes()
     interpreter = allocated(MODEL)
@@ -202,6 +204,7 @@ def test_what_the_backend_declined_keeps_its_reason(tmp_path):
     assert "it adds two" in nd.get_report(interpreter).nodes[0]["reasons"][0]["message"]
 
 
+@pytest.mark.one_runtime
 def test_the_command_keeps_the_automatic_choice(tmp_path, capsys, request):
     b = ModelBuilder()
     x = b.input([1, 2])
@@ -233,6 +236,7 @@ def test_the_command_keeps_the_automatic_choice(tmp_path, capsys, request):
         ({"num_threads": [2, 0]}, "at least 1"),
     ],
 )
+@pytest.mark.one_runtime
 def test_bad_requests_write_nothing(tmp_path, options, message):
     with pytest.raises(nd.Error, match=message):
         nd.compile(MODEL, tmp_path / "file", **options)

@@ -10,7 +10,7 @@ from pathlib import Path
 from nnpydelegate.backend import Backend, Context, Run
 from nnpydelegate.nnapi import Array, Model, Operation
 from nnpydelegate_backends.jit.artifact import Artifact, find_artifact, keep_artifact
-from nnpydelegate_backends.jit.native.forking import no_fork
+from nnpydelegate_backends.jit.native.forking import import_whole
 from nnpydelegate_backends.jit.native.host import host_targets, usable_cores
 from nnpydelegate_backends.jit.native.loaded import LoadedArtifact
 from nnpydelegate_backends.jit.native.pages import Arenas, release_free_memory
@@ -47,8 +47,9 @@ def _key(target: Target, threads: int) -> str:
 
 
 def _make(model: Model, context: Context, target: Target, threads: int) -> tuple[Artifact, list[Array]]:
-    with no_fork:
-        from nnpydelegate_backends.jit.cpu.driver import generate
+    import_whole("nnpydelegate_backends.jit.cpu.driver")
+    from nnpydelegate_backends.jit.cpu.driver import generate
+
     started = time.perf_counter()
     # The steps are dropped at once: they may hold copies of the weights.
     artifact, weights = generate(model, target, threads, context, _source_digest())[:2]
@@ -73,8 +74,9 @@ class JitBackend(Backend):
         self.version = f"1+{_source_digest()}"
 
     def check(self, op: Operation) -> None:
-        with no_fork:
-            from nnpydelegate_backends.jit.lower import Steps
+        import_whole("nnpydelegate_backends.jit.lower")
+        from nnpydelegate_backends.jit.lower import Steps
+
         # Lowering is the check. What it declines is the same for every target, and at each level of a report's sweep.
         digest = _digest(op)
         if digest not in self._accepted:
