@@ -93,7 +93,8 @@ class _Description:
         self._numbers: dict[Operand, int] = {}
 
     def of(self, value: Any) -> object:
-        return value if type(value) in _SCALARS else _describer(type(value))(self, value)
+        kind: type = type(value)
+        return value if kind in _SCALARS else _describer(kind)(self, value)
 
     def of_fields(self, names: Sequence[str], value: object) -> object:
         values = [getattr(value, name) for name in names]

@@ -40,7 +40,7 @@ def has_uint8(model: Model) -> bool:
 
 def _options(backend: Backend) -> object:
     """The plain values that its constructor was given, and the strings and numbers it now keeps under their names."""
-    positional, named = backend._created_with
+    positional, named = getattr(backend, "_created_with", ((), {}))  # a subclass may have its own `__new__`
     given = {**dict(enumerate(positional)), **dict(sorted(named.items()))}
     kept = {name: getattr(backend, name, None) for name in inspect.signature(type(backend).__init__).parameters}
     return (

@@ -168,5 +168,5 @@ def test_fastest_stands_for_the_usable_backends_with_the_default_first(monkeypat
     monkeypatch.setattr("nnpydelegate.planning.options.list_backends", lambda: names)
     options = Options.create(backends="fastest")
     assert options.fastest and options.automatic and [each.name for each in options.backends] == ["jit"]
-    with pytest.raises(nd.UsageError, match="cannot be listed with others"):
+    with pytest.raises(UsageError, match="cannot be listed with others"):
         Options.create(backends=["fastest", "jit"])
