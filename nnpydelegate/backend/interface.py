@@ -25,6 +25,7 @@ class Backend(ABC):
     dynamic_shapes: bool = False
     # Chains of two or more operation types to offer to `check_pattern`, such as (Op.CONV_2D, Op.ADD, Op.RELU).
     claimed_patterns: Sequence[Pattern] = ()
+    _created_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         """Notes the constructor's arguments, so that cache keys have them wherever the backend keeps them."""

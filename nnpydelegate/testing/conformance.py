@@ -114,7 +114,8 @@ def run_generated_case(backend: Backend, judge: Backend, case: GeneratedCase) ->
     assert case.model
     expectation = None if case.must_raise else Expectation(judge, case)
     try:
-        with closing(compile_model(backend, case.model, Context())) as executable:
+        # An infinity or a NaN is a result like any other, even under a test run that makes warnings errors.
+        with np.errstate(all="ignore"), closing(compile_model(backend, case.model, Context())) as executable:
             if expectation:
                 fault = _find_fault(executable.run, case.inputs, expectation)
             else:

@@ -25,7 +25,7 @@ def to_real(tensor: Tensor, value: Array) -> Array:
     if not is_quantized(tensor):
         return value
     scales, zero_points = _parameters(tensor, value)
-    return np.asarray((value - zero_points) * scales, np.float32)
+    return np.asarray((value.astype(np.float64) - zero_points) * scales, np.float32)
 
 
 def from_real(tensor: Tensor, value: Array) -> Array:

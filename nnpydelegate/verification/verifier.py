@@ -40,7 +40,8 @@ def verify(
     """
     if isinstance(inputs, np.ndarray | Mapping | str | bytes) or not isinstance(inputs, Sized | None):
         raise UsageError(f"inputs must be a list of arrays, one per model input, not {type(inputs).__name__}")
-    with signal_errors_kept():  # a backend's exceptions are caught and blamed on it, but a timeout is the caller's
+    # A backend's exceptions are caught and blamed on it, but neither a timeout nor NumPy's warning of a NaN is one.
+    with signal_errors_kept(), np.errstate(all="ignore"):
         settings = Options.create(**options)
         file = read_model(model)
         settings.check_against(file.subgraphs)
