@@ -5,15 +5,18 @@ native call leaves the child with locks that nobody will release. So both wait u
 """
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
 import time
 import weakref
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 POLL_SECONDS = 0.001
+LONGEST_WIND_DOWN = 1.0  # seconds; a thread that stays busy for longer belongs to some other library
 
 
 class _Gate:
@@ -53,6 +56,24 @@ def owning_threads(native: T) -> T:
     return native
 
 
+def _before_fork() -> None:
+    """After a call, a library's workers look for more work for a while, and take its locks as they do."""
+    native_code.shut()
+    deadline, quiet_looks = time.monotonic() + LONGEST_WIND_DOWN, 0
+    while _thread_owners and quiet_looks < 2 and time.monotonic() < deadline:  # one may wake another during a look
+        quiet_looks = 0 if _has_busy_native_thread() else quiet_looks + 1
+        time.sleep(POLL_SECONDS)
+
+
+def _has_busy_native_thread() -> bool:
+    pythons = {str(thread.native_id) for thread in threading.enumerate()} | {str(threading.get_native_id())}
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):  # it has just ended
+            if task.name not in pythons and (task / "stat").read_bytes().rpartition(b") ")[2].startswith((b"R", b"D")):
+                return True
+    return False
+
+
 def _after_fork_in_child() -> None:
     for native in _thread_owners:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))  # unlike a list, this outlasts Python's shutdown
@@ -61,4 +82,4 @@ def _after_fork_in_child() -> None:
 
 # The last to register runs first, so the core's own background compiles end before this shuts them out.
 atexit.register(native_code.shut)
-os.register_at_fork(before=native_code.shut, after_in_parent=native_code.reopen, after_in_child=_after_fork_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=native_code.reopen, after_in_child=_after_fork_in_child)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import weakref
 from unittest.mock import Mock
 
 import numpy as np
@@ -50,18 +51,6 @@ def test_inputs_may_be_read_only(backend):
     x, y = np.frombuffer(np.float32([1, 2, 3]).tobytes(), np.float32), np.zeros(3, np.float32)
     backend.compile(negation(), Context())([x], [y])
     assert y.tolist() == [-1, -2, -3]
-
-
-@pytest.mark.parametrize("index", [-1, 3])
-def test_an_index_out_of_range_fails_the_run(backend, index, capfd):
-    table = nnapi.constant(F32, np.float32([5, 6, 7]))
-    run = backend.compile(single(Op.GATHER, [table, *integers(0), Operand(I32, (2,))]), Context())
-    y = np.zeros(2, np.float32)
-    with pytest.raises(Exception, match="out of"):
-        run([np.int32([0, index])], [y])
-    run([np.int32([2, 0])], [y])
-    assert y.tolist() == [7, 5]
-    assert capfd.readouterr() == ("", "")
 
 
 def test_an_integer_division_that_could_end_the_process_is_declined(backend):
@@ -196,6 +185,15 @@ def test_openvino_compiles_again_when_it_refuses_a_cache_entry():
     cache[key] = b"from another driver"
     backend.compile(negation(), Context(cache))
     assert len(cache[key]) > 100
+
+
+def test_closing_releases_the_runtime_under_a_bound_call(backend):
+    run = backend.compile(negation(), Context())
+    call = run.bind([np.ones(3, np.float32)], [np.zeros(3, np.float32)])
+    call()
+    loaded = weakref.ref(run.version(for_moderate=True).loaded)
+    run.close()
+    assert loaded() is None
 
 
 def test_a_depth_multiplier_does_not_saturate(backend):

@@ -9,9 +9,9 @@ import onnxruntime
 
 from nnpydelegate.backend import Backend, Context, Run, require
 from nnpydelegate.nnapi import Model, Op, Operand, Operation
-from nnpydelegate_backends.gpu.device import Gpu, the_gpu
+from nnpydelegate_backends.gpu.device import Gpu, exclusively, the_gpu
 from nnpydelegate_backends.gpu.writer import WebGpuWriter
-from nnpydelegate_backends.onnx_graph import OnnxRun, trial_graph
+from nnpydelegate_backends.onnx_graph import OnnxRun, write_trial
 from nnpydelegate_backends.onnx_graph.narrow import check_for_32_bits
 
 
@@ -33,11 +33,12 @@ class GpuBackend(Backend):
         require(not (op.type is Op.FLOOR_DIV and is_float), "a GPU's quotient may fall just below a whole number")
         require(not (op.type is Op.CAST and op.outputs[0].dtype == np.float16), "not every GPU has float16")
         require(op.type is not Op.POW or _is_natural(op.inputs[1]), "WebGPU's powers are right only for 1, 2, 3...")
-        graph = trial_graph(op, WebGpuWriter()).onnx
+        writer = WebGpuWriter()
+        graph = writer.finish(write_trial(op, writer)).onnx
         require(_runs_whole(self._gpu, graph), f"WebGPU has no kernel for this {op.type.name}")
 
     def compile(self, model: Model, context: Context) -> Run:
-        return OnnxRun(model, WebGpuWriter, self._gpu.open_session)
+        return OnnxRun(model, WebGpuWriter, self._gpu.open_session, guard=exclusively)
 
 
 def _is_natural(exponent: Operand) -> bool:
@@ -49,7 +50,8 @@ def _is_natural(exponent: Operand) -> bool:
 def _runs_whole(gpu: Gpu, graph: bytes) -> bool:
     """Opening a session finds each node's kernel, but compiles no shader yet."""
     try:
-        gpu.open_session(graph)
+        with exclusively():
+            gpu.open_session(graph)
     except onnxruntime.capi.onnxruntime_pybind11_state.Fail:
         return False
     return True

@@ -3,16 +3,28 @@
 import functools
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnxruntime
 import onnxruntime_ep_webgpu as webgpu
 
+from nnpydelegate.backend import native_code
 from nnpydelegate_backends.gpu.vulkan import vulkan_devices
-from nnpydelegate_backends.onnx_graph.process import native_code
 from nnpydelegate_backends.ort_session import OrtSession, session_options, smallest_graph
 
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+
+_turn = threading.RLock()
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """All sessions write to one command encoder, so threads take turns. A fork waits until nobody has the turn."""
+    with native_code, _turn:
+        yield
 
 
 class Gpu:
@@ -33,13 +45,13 @@ class Gpu:
         if os.getpid() != self._process:
             raise RuntimeError("the GPU was opened before this process was forked; open it after the fork, or spawn")
         options = session_options(num_threads=1, may_use_cpu=False)
-        options.add_provider_for_devices(self._devices, {})
+        options.add_provider_for_devices(self._devices, {"enableInt64": "1"})  # ArgMax gives its places in that
         return OrtSession(graph, options)
 
 
 @functools.cache
 def the_gpu() -> Gpu:
-    with native_code:
+    with exclusively():
         return Gpu()
 
 

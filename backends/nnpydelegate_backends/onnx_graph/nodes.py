@@ -23,7 +23,7 @@ def element_type(dtype: DTypeLike) -> int:
 
 class Nodes:
     def __init__(self) -> None:
-        self._nodes: list[Any] = []
+        self._nodes: list[tuple[str, list[str], list[str], dict[str, Any]]] = []
         self.constants: dict[str, Array] = {}
         self.inputs: Signature = {}
         self._counter = itertools.count()
@@ -54,7 +54,7 @@ class Nodes:
     def add_many(self, op_type: str, results: int, *inputs: Input, **attributes: Any) -> list[str]:
         outputs = [self.new_name(op_type) for _ in range(results)]
         names = [self.name_of(value) for value in inputs]
-        self._nodes.append(helper.make_node(op_type, names, outputs, name=outputs[0], **attributes))
+        self._nodes.append((op_type, names, outputs, attributes))
         return outputs
 
     def cast(self, value: Input, dtype: DTypeLike) -> str:
@@ -72,9 +72,13 @@ class Nodes:
             ]
 
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
-        graph = helper.make_graph(self._nodes, "partition", declare(self.inputs), declare(outputs), constants)
+        nodes = [
+            helper.make_node(op_type, sources, results, name=results[0], **attributes)
+            for op_type, sources, results, attributes in self._nodes
+        ]
+        graph = helper.make_graph(nodes, "partition", declare(self.inputs), declare(outputs), constants)
         opsets = [helper.make_opsetid("", OPSET)]
-        if any(node.domain for node in self._nodes):
+        if any(node.domain for node in nodes):
             opsets.append(helper.make_opsetid(MICROSOFT, 1))
         model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)
         return bytes(model.SerializeToString())

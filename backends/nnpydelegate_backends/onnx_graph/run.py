@@ -3,12 +3,13 @@
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from nnpydelegate.backend import native_code
 from nnpydelegate.nnapi import Array, Model
 from nnpydelegate_backends.onnx_graph.edges import Edges
 from nnpydelegate_backends.onnx_graph.finiteness import is_moderate
-from nnpydelegate_backends.onnx_graph.process import native_code
 from nnpydelegate_backends.onnx_graph.translate import translate
 from nnpydelegate_backends.onnx_graph.writer import GraphWriter
 
@@ -30,7 +31,15 @@ class _Version(NamedTuple):
 class OnnxRun:
     """A backend's `run`. The version of its graph for inputs that are not moderate is loaded when some arrive."""
 
-    def __init__(self, model: Model, writer: Callable[[], GraphWriter], load: Callable[[bytes], LoadedGraph]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        writer: Callable[[], GraphWriter],
+        load: Callable[[bytes], LoadedGraph],
+        guard: Callable[[], AbstractContextManager[None]] = lambda: native_code,
+    ) -> None:
+        """Every call into the runtime is made inside `guard()`."""
+        self.guard = guard
         self._model, self._writer, self._load = model, writer, load
         self._versions: dict[bool, _Version] = {}
         self._bindings: weakref.WeakSet[_Binding] = weakref.WeakSet()
@@ -38,8 +47,7 @@ class OnnxRun:
         _runs.add(self)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        with native_code:  # releasing the binding is native code too
-            self.bind(inputs, outputs)()
+        self.bind(inputs, outputs)()
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
         binding = _Binding(self, inputs, outputs, [inputs[position] for position in self._moderate])
@@ -48,14 +56,14 @@ class OnnxRun:
 
     def close(self) -> None:
         """Release the runtime's memory and threads, also while a bound call is still referred to."""
-        with native_code:
+        with self.guard():
             for binding in list(self._bindings):
                 binding.calls.clear()
             self._versions.clear()
 
     def version(self, for_moderate: bool) -> _Version:
         if for_moderate not in self._versions:
-            with native_code:
+            with self.guard():
                 onnx, edges = translate(self._model, self._writer(), assume_moderate_inputs=for_moderate)
                 self._versions[for_moderate] = _Version(edges, self._load(onnx))
         return self._versions[for_moderate]
@@ -72,12 +80,16 @@ class _Binding:
 
     def __call__(self) -> None:
         moderate = all(map(is_moderate, self._watched))
-        if moderate not in self.calls:
-            edges, loaded = self._run.version(moderate)
-            with native_code:
+        with self._run.guard():
+            if moderate not in self.calls:
+                edges, loaded = self._run.version(moderate)
                 self.calls[moderate] = edges.bind(loaded.bind, *self._arrays)
-        with native_code:
             self.calls[moderate]()
+
+    def __del__(self) -> None:
+        if self.calls:
+            with self._run.guard():  # the runtime's own binding may hold memory on a device
+                self.calls.clear()
 
 
 _runs: weakref.WeakSet[OnnxRun] = weakref.WeakSet()

@@ -32,8 +32,8 @@ def translate(model: Model, graph: GraphWriter, assume_moderate_inputs: bool = F
     return graph.finish(model)
 
 
-def trial_graph(op: Operation, graph: GraphWriter) -> Translation:
-    """One operation, with its weights as inputs so that none is decoded or copied.
+def write_trial(op: Operation, graph: GraphWriter) -> Model:
+    """Write one operation, with its weights as inputs so that none is decoded or copied.
 
     Raises `Unsupported` unless it translates. Trying it is a backend's check, so the two cannot disagree.
     """
@@ -44,7 +44,9 @@ def trial_graph(op: Operation, graph: GraphWriter) -> Translation:
     stand_ins = {x: _without_value(x) for x in data if x.is_constant and is_real(x) and 0 not in x.shape}
     op = replace(op, inputs=tuple(stand_ins.get(x, x) for x in op.inputs))
     inputs = tuple(x for x in dict.fromkeys(op.inputs) if not x.is_constant and not x.omitted)
-    return translate(Model((op,), inputs, op.outputs), graph)
+    graph.begin(op, None)
+    TRANSLATORS[op.type](graph, op)
+    return Model((op,), inputs, op.outputs)
 
 
 def _without_value(x: Operand) -> Operand:

@@ -7,7 +7,7 @@ import onnxruntime
 
 from nnpydelegate.backend import Backend, Context, Run
 from nnpydelegate.nnapi import Model, Operation
-from nnpydelegate_backends.onnx_graph import GraphWriter, OnnxRun, trial_graph
+from nnpydelegate_backends.onnx_graph import GraphWriter, OnnxRun, write_trial
 from nnpydelegate_backends.onnxruntime import providers as execution_providers
 from nnpydelegate_backends.onnxruntime.providers import DIRECTML, Providers
 from nnpydelegate_backends.ort_session import CPU, OrtSession, session_options, smallest_graph
@@ -30,7 +30,7 @@ class OnnxRuntimeBackend(Backend):
         return [name.removesuffix(execution_providers.SUFFIX) for name in execution_providers.installed()]
 
     def check(self, op: Operation) -> None:
-        trial_graph(op, self._writer())
+        write_trial(op, self._writer())
 
     def compile(self, model: Model, context: Context) -> Run:
         return OnnxRun(model, self._writer, partial(self._open_session, context.num_threads, context.allow_fp16))

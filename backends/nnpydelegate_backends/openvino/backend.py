@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import openvino
 
-from nnpydelegate.backend import Backend, Cache, Context, Run
+from nnpydelegate.backend import Backend, Cache, Context, Run, native_code, owning_threads
 from nnpydelegate.nnapi import Array, Model, Operation
-from nnpydelegate_backends.onnx_graph import OnnxRun, trial_graph
-from nnpydelegate_backends.onnx_graph.process import native_code, owning_threads
+from nnpydelegate_backends.onnx_graph import OnnxRun, write_trial
 from nnpydelegate_backends.openvino import limits
 from nnpydelegate_backends.openvino.strides import without_padded_strides
 from nnpydelegate_backends.openvino.writer import OpenVinoWriter
@@ -44,7 +43,7 @@ class OpenVinoBackend(Backend):
             return list(_core().available_devices)
 
     def check(self, op: Operation) -> None:
-        trial_graph(op, OpenVinoWriter())
+        write_trial(op, OpenVinoWriter())
         limits.check(op)
 
     def compile(self, model: Model, context: Context) -> Run:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from nnpydelegate.backend import native_code, owning_threads
 from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.onnx_graph.nodes import Nodes
-from nnpydelegate_backends.onnx_graph.process import native_code, owning_threads
 
 CPU = "CPUExecutionProvider"
 LOG_NOTHING = 4  # failures arrive as exceptions
