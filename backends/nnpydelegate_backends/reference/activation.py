@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.backend import Kernel
-from nnpydelegate.nnapi import Array, Op, Operation
+from nnpydelegate.nnapi import Array, Op, Operation, fixed_point
+from nnpydelegate.nnapi.fixed_point import rescaler
 from nnpydelegate.nnapi.quantization import quantize_multiplier
-from nnpydelegate_backends.reference import fixed_point
+from nnpydelegate.nnapi.tables import logistic_of_int16, tanh_of_int16
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import rescaler
-from nnpydelegate_backends.reference.tables import logistic_of_int16, tanh_of_int16
 from nnpydelegate_backends.reference.values import centered, from_real, on_reals, storer
 
 RELU_BOUNDS: dict[Any, tuple[float, float]] = {

@@ -8,8 +8,8 @@ import numpy as np
 from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation, ResultCode
 from nnpydelegate.nnapi.errors import require
+from nnpydelegate.nnapi.fixed_point import rescaler
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import rescaler
 from nnpydelegate_backends.reference.values import centered, on_reals, storer
 
 UFUNCS: dict[Any, Kernel] = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Array, Op, Operation
+from nnpydelegate.nnapi.fixed_point import rescaler
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import rescaler
 from nnpydelegate_backends.reference.values import centered, on_reals, storer, to_real
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from nnpydelegate.backend import Kernel
 from nnpydelegate.nnapi import Activation, Array, Op, Operand, Operation, params
+from nnpydelegate.nnapi.fixed_point import Rescale, rescaler, wide_rescaler
 from nnpydelegate.nnapi.quantization import round_half_away, scales_of
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import Rescale, rescaler, wide_rescaler
 from nnpydelegate_backends.reference.image import in_layout, output_nhwc, pad_image
 from nnpydelegate_backends.reference.values import storer
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.backend import Kernel
-from nnpydelegate.nnapi import Array, Op, Operation, Shape, params
+from nnpydelegate.nnapi import Array, Op, Operation, Shape, fixed_point, params
 from nnpydelegate.nnapi.quantization import round_half_away
-from nnpydelegate_backends.reference import fixed_point
 from nnpydelegate_backends.reference.backend import kernel
 from nnpydelegate_backends.reference.shape import padded
 

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.backend import Kernel
-from nnpydelegate.nnapi import Array, Op, Operation, params
+from nnpydelegate.nnapi import Array, Op, Operation, fixed_point, params, tables
 from nnpydelegate.nnapi.quantization import quantize_multiplier
-from nnpydelegate_backends.reference import fixed_point, tables
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import rescaler
 from nnpydelegate_backends.reference.values import centered, on_reals, storer
 
 
@@ -45,7 +43,7 @@ def _softmax8(differences: Array, scale: float, axis: int) -> Array:
 
 
 def _softmax16(differences: Array, scale: float, axis: int) -> Array:
-    weights = tables.look_up(tables.EXP, rescaler(scale / (10 / 65535))(differences) + 32767)
+    weights = tables.softmax_weights(differences, scale)
     total = weights.sum(axis, keepdims=True)
     length = fixed_point.bit_length(total)
     normalized = fixed_point.shift_right(total << 17, length)

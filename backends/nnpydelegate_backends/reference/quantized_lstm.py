@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from nnpydelegate.backend import Kernel, Unsupported
-from nnpydelegate.nnapi import Array, Op, Operation, params
-from nnpydelegate_backends.reference import fixed_point
+from nnpydelegate.nnapi import Array, Op, Operation, fixed_point, params
+from nnpydelegate.nnapi.fixed_point import Rescale, logistic16, rescaler, saturate, shift_right, tanh16
 from nnpydelegate_backends.reference.backend import kernel
-from nnpydelegate_backends.reference.fixed_point import Rescale, logistic16, rescaler, saturate, shift_right, tanh16
 from nnpydelegate_backends.reference.recurrent import (
     CELL_GATE,
     FORGET_GATE,

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnpydelegate.backend import Kernel
-from nnpydelegate.nnapi import Array, Op, Operation
+from nnpydelegate.nnapi import Array, Op, Operation, fixed_point
 from nnpydelegate.nnapi.quantization import quantize_multiplier
-from nnpydelegate_backends.reference import fixed_point
 from nnpydelegate_backends.reference.backend import kernel
 from nnpydelegate_backends.reference.values import centered, on_reals, storer
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.nnapi import Array
+from nnpydelegate.nnapi import fixed_point
+from nnpydelegate.nnapi.operand import Array
 from nnpydelegate.nnapi.quantization import interpolation_samples
-from nnpydelegate_backends.reference import fixed_point
 
 
 def _sample(function: Callable[[Array], Array], start: float, stop: float) -> Array:
@@ -56,3 +56,8 @@ def tanh_of_int16(x: Array, scale: float) -> Any:
     """tanh(x) is 2 sigmoid(2x) - 1."""
     negative, value = _sigmoid_of_magnitude(x, scale, fraction_bits=8, limit=0xFFFF)
     return (np.where(negative, (1 << 23) - value - 1, value - (1 << 23)) + (1 << 7)) >> 8
+
+
+def softmax_weights(differences: Array, scale: float) -> Array:
+    """The exponentials of int16 values that have had their maximum subtracted."""
+    return look_up(EXP, fixed_point.rescaler(scale / (10 / 65535))(differences) + 32767)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnpydelegate.nnapi import Array
+from nnpydelegate.nnapi.operand import Array
 from nnpydelegate.nnapi.quantization import quantize_multiplier
 
 Ints = Any  # an int64 array or a Python int
