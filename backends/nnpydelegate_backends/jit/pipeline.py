@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import accumulate, chain
 
 from nnpydelegate.backend import Context
 from nnpydelegate.nnapi import Model
@@ -9,6 +10,7 @@ from nnpydelegate_backends.jit.cpu.schedule.dependencies import Dependencies
 from nnpydelegate_backends.jit.cpu.schedule.stages import choose_stages
 from nnpydelegate_backends.jit.cpu.schedule.strips import Strips, cut_into_strips
 from nnpydelegate_backends.jit.cpu.select import select_kernel
+from nnpydelegate_backends.jit.ir.control import Jump, keep_between
 from nnpydelegate_backends.jit.ir.steps import Step
 from nnpydelegate_backends.jit.ir.text import describe
 from nnpydelegate_backends.jit.lower import Steps
@@ -22,17 +24,37 @@ from nnpydelegate_backends.jit.target import Target
 
 
 def schedule_model(model: Model, target: Target, threads: int, context: Context) -> tuple[Dependencies, list[Strips]]:
-    lowering = Steps(target, model.inputs, context.fixed_point_uint8, context.allow_fp16)
+    lowering = Steps(target, model.inputs, context.fixed_point_uint8, context.allow_fp16, context.loop_timeout)
     for position, op in enumerate(fold_padding(model.operations)):
         lowering.lower(op, position)
-    steps = _shown("lower", lowering.finish(model.outputs))
+    sections = lowering.finish(model.outputs)
+    if len(sections) > 1:
+        keep_between(sections)
+    kernels = [[select_kernel(step, target) for step in _rewritten(section.steps)] for section in sections]
+    starts = [0, *accumulate(map(len, kernels))]
+    joined = list(chain(*kernels))
+    for step in joined:
+        if isinstance(step, Jump):
+            step.destination = starts[step.destination]
+
+    work, stages = Dependencies(joined), []
+    for section, own, start in zip(sections, kernels, starts):
+        if own:
+            # Jumps stay within one task's calls, so a loop or a branch runs on one thread.
+            part = work if len(sections) == 1 else Dependencies(own)
+            chosen = choose_stages(part, target, 1 if section.is_nested else threads)
+            stages += [stage._replace(begin=start + stage.begin, end=start + stage.end) for stage in chosen]
+    return work, [cut_into_strips(work, stage, target) for stage in stages]
+
+
+def _rewritten(steps: list[Step]) -> list[Step]:
+    _shown("lower", steps)
     for rewrite in (prune, fuse_elementwise, fuse_attention, tabulate, fuse_into_kernels, alias_copies):
         steps = _shown(rewrite.__name__, rewrite(steps))
-    work = Dependencies([select_kernel(step, target) for step in steps])
-    return work, [cut_into_strips(work, stage, target) for stage in choose_stages(work, target, threads)]
+    return steps
 
 
 def _shown(stage: str, steps: list[Step]) -> list[Step]:
-    if os.environ.get("NNPYDELEGATE_JIT_DUMP"):
+    if os.environ.get("NNPYDELEGATE_JIT_DUMP") and steps:
         print(f"# after {stage}", describe(steps), sep="\n", file=sys.stderr)
     return steps

@@ -1,5 +1,6 @@
 """From a model to an artifact: each distinct kernel's code, and the tables that say how the driver calls them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from nnpydelegate_backends.jit.cpu.kernels.gather import BAD_INDEX
 from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.cpu.schedule.memory import Region, aligned, place_rings, place_shared
 from nnpydelegate_backends.jit.cpu.schedule.strips import Strips
+from nnpydelegate_backends.jit.ir.control import Jump
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.native import words
 from nnpydelegate_backends.jit.native.compiler import ModuleCompiler
@@ -70,7 +72,7 @@ def generate(model: Model, target: Target, threads: int, context: Context, versi
         kernels=code,
         driver=link_alone(objects[driver]),
         team=link_alone(objects[team]) if team else b"",
-        tables=_tables(phases, [offsets[kernel] for kernel in kernels], pointers, arguments),
+        tables=_tables(phases, work.steps, [offsets[kernel] for kernel in kernels], pointers, arguments),
         constants=constants.small_bytes().tobytes(),
         packed=[key for key, _ in constants.packed],
         borrowed=[position for position, _ in constants.borrowed],
@@ -142,7 +144,17 @@ class _Pointers:
         ]
 
 
-def _tables(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointers, arguments: int) -> bytes:
+def _jump(step: CpuKernel, calls: Sequence[Row]) -> tuple[int, int]:
+    """The call that it leads to, and its time limit. A destination starts a stage, and stages are in order."""
+    if not isinstance(step, Jump):
+        return -1, 0
+    nanoseconds = math.ceil(step.seconds * 1e9) if step.seconds < math.inf else 0
+    return sum(call[0] < step.destination for call in calls), nanoseconds
+
+
+def _tables(
+    phases: list[list[list[Row]]], steps: Sequence[CpuKernel], kernels: list[int], pointers: _Pointers, arguments: int
+) -> bytes:
     """The head and the tables that `words.py` describes. The small constants are to follow them."""
     tables: dict[int, list[Row]] = {table: [] for table in words.ROW_SIZES}
     calls = tables[words.CALL_TABLE]
@@ -153,7 +165,10 @@ def _tables(phases: list[list[list[Row]]], kernels: list[int], pointers: _Pointe
             calls += task
     counts = [len(each) for each in pointers.by_step]
     ends = np.cumsum(counts).tolist()
-    tables[words.STEP_TABLE] = [(kernel, end - count, end) for kernel, count, end in zip(kernels, counts, ends)]
+    tables[words.STEP_TABLE] = [
+        (kernel, end - count, end, *_jump(step, calls))
+        for step, kernel, count, end in zip(steps, kernels, counts, ends)
+    ]
 
     head, position = np.zeros(words.LINE, np.int64), 8 * words.LINE
     head[words.TASK_COUNT], head[words.MOST_POINTERS] = len(tables[words.TASK_TABLE]), max(counts, default=0)

@@ -7,6 +7,7 @@ from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
 from nnpydelegate_backends.jit.cpu.kernels.depthwise import DepthwiseKernel
 from nnpydelegate_backends.jit.cpu.kernels.elementwise import ElementwiseKernel
 from nnpydelegate_backends.jit.cpu.kernels.gather import GatherKernel
+from nnpydelegate_backends.jit.cpu.kernels.jump import JumpKernel
 from nnpydelegate_backends.jit.cpu.kernels.lookup import LookupKernel
 from nnpydelegate_backends.jit.cpu.kernels.matmul import MatMulKernel
 from nnpydelegate_backends.jit.cpu.kernels.normalization import L2NormalizationKernel, SoftmaxKernel
@@ -14,14 +15,17 @@ from nnpydelegate_backends.jit.cpu.kernels.pool import PoolKernel
 from nnpydelegate_backends.jit.cpu.kernels.ranges import RangesKernel
 from nnpydelegate_backends.jit.cpu.kernels.reduction import ArgExtremeKernel, ReductionKernel
 from nnpydelegate_backends.jit.cpu.kernels.resize import BilinearKernel
+from nnpydelegate_backends.jit.cpu.kernels.scans import LargestKernel, RunningSumKernel
 from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.cpu.kernels.update import UpdateKernel
 from nnpydelegate_backends.jit.cpu.kernels.winograd import WinogradKernel
-from nnpydelegate_backends.jit.ir import steps
+from nnpydelegate_backends.jit.cpu.kernels.word_lookup import WordLookupKernel
+from nnpydelegate_backends.jit.ir import control, steps
 from nnpydelegate_backends.jit.target import Target
 
 # Where a step has several, the first that suits it is taken.
 _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
+    control.Jump: [JumpKernel],
     steps.ArgExtreme: [ArgExtremeKernel],
     steps.Attention: [AttentionKernel],
     steps.Bilinear: [BilinearKernel],
@@ -30,13 +34,16 @@ _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
     steps.Elementwise: [ElementwiseKernel],
     steps.Gather: [GatherKernel],
     steps.L2Normalization: [L2NormalizationKernel],
+    steps.Largest: [LargestKernel],
     steps.Lookup: [LookupKernel],
     steps.MatMul: [MatMulKernel],
     steps.Pool: [PoolKernel],
     steps.Ranges: [RangesKernel],
     steps.Reduction: [ReductionKernel],
     steps.RowSoftmax: [SoftmaxKernel],
+    steps.RunningSum: [RunningSumKernel],
     steps.Update: [UpdateKernel],
+    steps.WordLookup: [WordLookupKernel],
 }
 
 

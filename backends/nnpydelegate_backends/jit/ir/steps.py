@@ -155,6 +155,34 @@ class Lookup(Closed):
 
 
 @dataclass(eq=False)
+class WordLookup(Closed):
+    """A function of int16. `x` and `out` are dense vectors, and the table is indexed by the bits of `x`."""
+
+    x: View
+    table: View
+
+
+@dataclass(eq=False)
+class Scan(Closed):
+    """For each position on the first axis of `x`, it walks the second in order."""
+
+    x: View
+
+
+@dataclass(eq=False)
+class RunningSum(Scan):
+    """`x` and `out` are [outer, terms, inner]."""
+
+    exclusive: bool
+    reverse: bool
+
+
+@dataclass(eq=False)
+class Largest(Scan):
+    """The positions of each row's largest values, from the largest down. Of equal values the earlier comes first."""
+
+
+@dataclass(eq=False)
 class Ranges(Closed):
     """`out` is [rows..., n] and `x` is [rows..., any axes]. A row's range includes 0.
 

@@ -34,7 +34,7 @@ class Printer:
         if buffer.data is not None and view.span == 1:
             name = str(buffer.data[view.offset].item())
         else:
-            kind = "t" if buffer.is_temporary else "argument" if buffer.data is None else "constant"
+            kind = "constant" if buffer.data is not None else "t" if buffer.argument is None else "argument"
             name = self._names.setdefault(buffer, f"{kind}{len(self._names)}") + f"+{view.offset}" * bool(view.offset)
         strides = "" if view.is_dense else f"/{list(view.strides)}"
         quantization = f"q({view.scale}, {view.zero_point})" if view.scale or view.zero_point else ""

@@ -2,8 +2,10 @@
 
 from nnpydelegate_backends.jit.lower import (
     arithmetic,
+    control,
     convolution,
     indexing,
+    integer_lstm,
     matrices,
     movement,
     recurrent,
@@ -16,8 +18,10 @@ from nnpydelegate_backends.jit.lower.steps import Steps
 __all__ = [
     "Steps",
     "arithmetic",
+    "control",
     "convolution",
     "indexing",
+    "integer_lstm",
     "matrices",
     "movement",
     "recurrent",

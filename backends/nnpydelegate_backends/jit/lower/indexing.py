@@ -9,7 +9,7 @@ from nnpydelegate.nnapi import Array, Op, Operand, Operation, Shape
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result
 from nnpydelegate_backends.jit.ir.steps import Gather, Update
 from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.lower.movement import moved_input
+from nnpydelegate_backends.jit.lower.movement import moved_input, sliced
 from nnpydelegate_backends.jit.lower.quantization import converted
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
@@ -57,6 +57,9 @@ def gather(steps: Steps, op: Operation) -> None:
     if not axis and (rows := _stored_rows(steps, table, indexes)):
         return steps.bind(op.outputs[0], rows)
     x = moved_input(steps, op, int(is_lookup))
+    if indexes.buffer.data is not None and indexes.size == 1 and 0 <= (index := indexes.array().item()) < x.shape[axis]:
+        ranges = [(index, 1, 1) if each == axis else (0, extent, 1) for each, extent in enumerate(x.shape)]
+        return steps.bind(op.outputs[0], sliced(steps, x, ranges))
     batches = math.prod(x.shape[:batch_axes])
     shape = (batches, math.prod(x.shape[batch_axes:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
     indexes = steps.reshaped(indexes, (batches, indexes.size // batches, 1))

@@ -43,6 +43,21 @@ def padded(steps: Steps, x: View, paddings: Sequence[tuple[int, int]], stored: f
     return out
 
 
+def sliced(steps: Steps, x: View, ranges: Sequence[tuple[int, int, int]]) -> View:
+    """By a start, a size and a step for each axis. Within one piece of a concatenation, it is read from that piece."""
+    (axis, pieces), ranges, before = steps.pieces.get(x, (0, [])), list(ranges), 0
+    for piece in pieces:
+        start, size, step = ranges[axis]
+        is_inside = all(0 <= end - before < piece.shape[axis] for end in (start, start + (size - 1) * step))
+        if is_inside and (piece.dtype, piece.scale, piece.zero_point) == (x.dtype, x.scale, x.zero_point):
+            x, ranges[axis] = piece, (start - before, size, step)
+            break
+        before += piece.shape[axis]
+    for axis, (start, size, step) in enumerate(ranges):
+        x = x.sliced(axis, start, size, step)
+    return x
+
+
 @lowers(Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS)
 def reshape(steps: Steps, op: Operation) -> None:
     steps.bind(op.outputs[0], moved_input(steps, op))
@@ -55,10 +70,8 @@ def transpose(steps: Steps, op: Operation) -> None:
 
 @lowers(Op.SLICE, Op.STRIDED_SLICE)
 def slice_(steps: Steps, op: Operation) -> None:
-    view = moved_input(steps, op)
-    for axis, (start, size, step) in enumerate(zip(op.params.starts, op.params.sizes, op.params.steps)):
-        view = view.sliced(axis, start, size, step)
-    steps.bind(op.outputs[0], view)
+    ranges = zip(op.params.starts, op.params.sizes, op.params.steps)
+    steps.bind(op.outputs[0], sliced(steps, moved_input(steps, op), list(ranges)))
 
 
 @lowers(Op.SPLIT)
@@ -96,12 +109,15 @@ def channel_shuffle(steps: Steps, op: Operation) -> None:
 
 @lowers(Op.CONCATENATION, Op.PACK)
 def concatenation(steps: Steps, op: Operation) -> None:
-    out, axis, start = steps.storage(op.outputs[0]), op.params.axis, 0
+    out, axis, start, pieces = steps.storage(op.outputs[0]), op.params.axis, 0, []
     for operand in op.inputs[1:] if op.type is Op.PACK else op.inputs[:-1]:
         size = 1 if op.type is Op.PACK else operand.shape[axis]
         if size:
-            steps.copy(steps.view(operand), out.sliced(axis, start, size).reshaped(operand.shape))
+            place = out.sliced(axis, start, size)
+            steps.copy(steps.view(operand), place.reshaped(operand.shape))
+            pieces.append(steps.view(operand).reshaped(place.shape))
         start += size
+    steps.pieces[out] = axis, pieces
     steps.bind(op.outputs[0], out)
 
 

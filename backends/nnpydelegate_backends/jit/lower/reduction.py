@@ -8,12 +8,24 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, computed_as, saturate
-from nnpydelegate_backends.jit.ir.steps import ArgExtreme, Fold, L2Normalization, Reduction, RowSoftmax
+from nnpydelegate_backends.jit.ir.steps import (
+    ArgExtreme,
+    Fold,
+    L2Normalization,
+    Largest,
+    Reduction,
+    RowSoftmax,
+    RunningSum,
+)
 from nnpydelegate_backends.jit.ir.views import View, inverse
+from nnpydelegate_backends.jit.lower.indexing import gathered
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last
-from nnpydelegate_backends.jit.lower.movement import padded
+from nnpydelegate_backends.jit.lower.movement import moved_input, padded
 from nnpydelegate_backends.jit.lower.quantization import from_real, limits, real, rounded
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
+from nnpydelegate_backends.jit.lower.tables import softmax16
+
+MOST_LARGEST = 256  # they are sorted by insertion
 
 
 def fold_of(name: str, x: View) -> Fold:
@@ -66,16 +78,37 @@ def arg_extreme(steps: Steps, op: Operation) -> None:
     steps.bind(op.outputs[0], steps.add(ArgExtreme(out, value, Load(x), fold)))
 
 
+@lowers(Op.TOPK_V2)
+def top_k(steps: Steps, op: Operation) -> None:
+    x, count = moved_input(steps, op), op.outputs[0].shape[-1]
+    require(count <= MOST_LARGEST, f"it takes over {MOST_LARGEST} values")
+    rows, length = x.size // x.shape[-1], x.shape[-1]
+    x = steps.reshaped(x, (rows, length))
+    positions = steps.add(Largest(steps.storage(op.outputs[1], (rows, count)), Result(), x))
+    steps.bind(op.outputs[0], gathered(steps, x.reshaped((rows, 1, length, 1)), positions.reshaped((rows, count, 1))))
+    steps.bind(op.outputs[1], positions)
+
+
+@lowers(Op.CUMSUM)
+def running_sum(steps: Steps, op: Operation) -> None:
+    x, params = steps.view(op.inputs[0]), op.params
+    shape = (math.prod(x.shape[: params.axis]), x.shape[params.axis], math.prod(x.shape[params.axis + 1 :]))
+    out, x = steps.storage(op.outputs[0], shape), steps.reshaped(x, shape)
+    steps.bind(op.outputs[0], steps.add(RunningSum(out, Result(), x, params.exclusive, params.reverse)))
+
+
 @lowers(Op.SOFTMAX, Op.LOG_SOFTMAX, Op.L2_NORMALIZATION)
 def normalization(steps: Steps, op: Operation) -> None:
     x, axis = steps.view(op.inputs[0]), op.params.axis
-    require(x.dtype.itemsize != 2, "TFLite defines the 16-bit form by a coarse table")
+    require(x.dtype.itemsize != 2 or op.type is Op.SOFTMAX, "TFLite defines the 16-bit form by a coarse table")
     order = [*(other for other in range(len(x.shape)) if other != axis), axis]
     x = x.transposed(order)
     out = steps.storage(op.outputs[0], x.shape)
     value = from_real(Result(), out)
     if op.type is Op.L2_NORMALIZATION:
         steps.add(L2Normalization(out, value, real(x)))
+    elif x.dtype.itemsize == 2:
+        softmax16(steps, x, op.params.beta, out)
     else:
         require(op.params.beta > 0, "its beta is not above 0")
         steps.add(RowSoftmax(out, value, real(x), op.params.beta, op.type is Op.LOG_SOFTMAX))

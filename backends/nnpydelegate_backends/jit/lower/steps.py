@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Extension, Op, Operand, OperandType, Operation, Shape
 from nnpydelegate_backends.jit.ir import expr
+from nnpydelegate_backends.jit.ir.control import Section
 from nnpydelegate_backends.jit.ir.expr import Expr, Load
 from nnpydelegate_backends.jit.ir.steps import Elementwise, Step
 from nnpydelegate_backends.jit.ir.views import Buffer, View, inverse
@@ -32,34 +34,64 @@ def lowers(*types: Op) -> Callable[[Lowerer], Lowerer]:
 
 class Steps:
     def __init__(
-        self, target: Target, inputs: Sequence[Operand], fixed_point_uint8: bool = False, allow_fp16: bool = False
+        self,
+        target: Target,
+        inputs: Sequence[Operand],
+        fixed_point_uint8: bool = False,
+        allow_fp16: bool = False,
+        loop_timeout: float = math.inf,
     ) -> None:
-        self.target, self.allow_fp16 = target, allow_fp16
+        self.target, self.allow_fp16, self.loop_timeout = target, allow_fp16, loop_timeout
         self._fixed_point_uint8 = fixed_point_uint8
-        self.steps: list[Step] = []
+        self.sections = [Section()]
+        self.pieces: dict[View, tuple[int, list[View]]] = {}  # of each concatenation, with its axis
+        self._depth = 0
         self._views: dict[Operand, View] = {}
         self._shared: dict[tuple[Hashable, ...], View] = {}
         self._arguments = 0
         self._operations: tuple[int, ...] = ()  # what is being lowered
         for operand in inputs:
-            self._views[operand] = self._argument(operand)
+            if operand.model is None:
+                self._views[operand] = self._argument(operand)
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.sections[-1].steps
+
+    def start_section(self) -> int:
+        """Gives its number. What an earlier section made for sharing may not have run, or may be out of date."""
+        self._shared.clear()
+        self.sections.append(Section(is_nested=self._depth > 0))
+        return len(self.sections) - 1
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.start_section()
 
     def lower(self, op: Operation, position: int = 0) -> None:
         self._operations = (position,)
+        self.lower_nested(op)
+
+    def lower_nested(self, op: Operation) -> None:
+        """As a part of the operation that is being lowered."""
         require(op.type in _LOWERINGS, f"there is no kernel for {op.type.name}")
         for operand in (*op.inputs, *op.outputs):
             require(operand.type is not OperandType.TENSOR_FLOAT16, "there are no float16 kernels")
-            require(operand.omitted or operand.is_constant or 0 not in operand.shape, "a tensor is empty")
+            is_unread = operand.omitted or (op.type is Op.CONCATENATION and operand in op.inputs)
+            require(is_unread or operand.is_constant or 0 not in operand.shape, "a tensor is empty")
         _LOWERINGS[op.type](self, op)
 
-    def finish(self, outputs: Sequence[Operand]) -> list[Step]:
+    def finish(self, outputs: Sequence[Operand]) -> list[Section]:
         for operand in outputs:
             source, wanted = self.view(operand), self._argument(operand)
             if source.buffer.is_temporary and source.is_whole and source.dtype == wanted.dtype:
                 source.buffer.argument = wanted.buffer.argument
             else:
                 self.copy(source, wanted)
-        return self.steps
+        return self.sections
 
     def _argument(self, operand: Operand) -> View:
         buffer = Buffer(operand.dtype, math.prod(operand.shape), argument=self._arguments)

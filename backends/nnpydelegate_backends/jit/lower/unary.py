@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnpydelegate.backend import require
-from nnpydelegate.nnapi import Activation, Op, Operation
+from nnpydelegate.nnapi import Activation, Op, Operation, tables
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, computed_as, saturate
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.fixed_point import requantized
 from nnpydelegate_backends.jit.lower.indexing import gathered
 from nnpydelegate_backends.jit.lower.quantization import bounds, centred, converted, from_real, limits, real, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
+from nnpydelegate_backends.jit.lower.tables import looked_up
 
 
 def _gelu(x: Expr, approximate: bool) -> Expr:
@@ -44,12 +46,16 @@ _FUNCTIONS: dict[str, Callable[[Expr, Any], Expr]] = {
     "SQRT": lambda x, _: x.apply("sqrt"),
     "TANH": lambda x, _: x.apply("tanh"),
 }
+_OF_INT16 = {"LOGISTIC": tables.logistic_of_int16, "TANH": tables.tanh_of_int16}
 _CLAMPS = {"RELU": Activation.RELU, "RELU1": Activation.RELU1, "RELU6": Activation.RELU6}
 
 
 @lowers(*(Op[name] for name in _FUNCTIONS))
 def function(steps: Steps, op: Operation) -> None:
     x, formula = op.inputs[0], _FUNCTIONS[op.type.name]
+    if x.dtype == np.int16 and op.type.name in _OF_INT16:
+        result = looked_up(steps, steps.view(x), _OF_INT16[op.type.name], x.scale)
+        return steps.bind(op.outputs[0], replace(result, scale=steps.storage(op.outputs[0]).scale))
     if x.type.is_quantized:
         is_table = x.dtype.itemsize > 1 and op.type not in (Op.ABS, Op.LEAKY_RELU)
         require(not is_table, "TFLite defines the 16-bit form by a coarse table")
@@ -95,6 +101,8 @@ def change_quantization(steps: Steps, op: Operation) -> None:
 @lowers(Op.CAST)
 def cast(steps: Steps, op: Operation) -> None:
     (source,), (output,) = op.inputs, op.outputs
+    if source.type is output.type and not source.type.is_quantized and source.dtype.kind != "b":
+        return steps.bind(output, steps.view(source))
     narrows = source.dtype.kind in "iu" and output.dtype.kind in "iu" and not np.can_cast(source.dtype, output.dtype)
     require(not narrows or output.dtype == np.int32, "NNAPI saturates a narrowing cast, and TFLite wraps it")
 

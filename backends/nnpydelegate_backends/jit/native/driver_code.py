@@ -1,6 +1,7 @@
 """The code that walks an artifact's tables and calls its kernels. It is the same for every model."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -47,6 +48,21 @@ def kernel_module(kernel: Function, ranges: int) -> str:
     return module_text(kernel.target, [kernel], [kernel.definition("kernel"), code.definition(ENTRY, linkage="")])
 
 
+def _positions(following: Pointer, end: Value) -> Iterator[Value]:
+    """A counted loop whose body may write another position to go on at."""
+    code = following.code
+    test, body, after = (code.fresh_name() for _ in range(3))
+    code.jump(test)
+    code.start_block(test)
+    position = following.read()
+    code.branch(position < end, body, after)
+    code.start_block(body)
+    following.write(position + 1)
+    yield position
+    code.jump(test)
+    code.start_block(after)
+
+
 def _run_task(target: Target) -> Function:
     code = Function(target)
     call, task = words_parameter(code), code.parameter(I64)
@@ -63,24 +79,44 @@ def _run_task(target: Target) -> Function:
     pointers = Pointer(code.emit(PTR, f"alloca i64, {(head + words.MOST_POINTERS).read()}"), _WORD)
     times, kernels = (call + words.TIMES).read(), (call + words.KERNELS).read()
 
+    following, status = Pointer(code.emit(PTR, "alloca i64"), _WORD), call + words.STATUS
+
+    def now() -> Value:
+        code.call(I32, follow(call + words.CLOCK).address, code.constant(I32, _CLOCK_MONOTONIC), clock.address)
+        return clock.read() * 10**9 + (clock + 1).read()
+
+    def jump(position: Value, destination: Value, limit: Value) -> None:
+        """Once the run has failed, no loop goes round again."""
+        taken = follow(pointers)
+        with code.when(limit.differs(0) & (call + words.CLOCK).read().differs(0)):
+            time, began = now(), (taken + 1).read()
+            began = began.where(began.differs(0), time)
+            (taken + 1).write(began)
+            with code.when(time - began > limit):
+                status.write(code.index(words.TIMED_OUT))
+        with code.when(taken.read().differs(0) & ((destination > position) | status.read().equals(0))):
+            following.write(destination)
+
     def add_time(position: Value, sign: int) -> None:
         with code.when(times.differs(0)):
-            code.call(I32, follow(call + words.CLOCK).address, code.constant(I32, _CLOCK_MONOTONIC), clock.address)
             total = words_at(times) + position
-            total.write(total.read() + (clock.read() * 10**9 + (clock + 1).read()) * sign)
+            total.write(total.read() + now() * sign)
 
     with denormals_flushed(code):
         first_call, end_call, private = row(words.TASK_TABLE, task)
-        for position in code.loop(first_call, end_call):
+        following.write(first_call)
+        for position in _positions(following, end_call):
             add_time(position, -1)
             step, *ranges = row(words.CALL_TABLE, position)
-            kernel, first, end = row(words.STEP_TABLE, step)
+            kernel, first, end, destination, limit = row(words.STEP_TABLE, step)
             for number in code.loop(first, end):
                 base, offset = row(words.POINTER_TABLE, number)
                 start = (bases + base).read() + private.where(base.equals(words.PRIVATE), 0)
                 (pointers + (number - first)).write(start + offset)
             code.call(VOID, words_at(kernels + kernel).address, *ranges, pointers.address)
             add_time(position, 1)
+            with code.when(destination >= 0):
+                jump(position, destination, limit)
     return code
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnpydelegate.backend import NativeCall, StepTime, map_code
-from nnpydelegate.nnapi import Array, Model
+from nnpydelegate.nnapi import Array, Model, NnapiError, ResultCode
 from nnpydelegate_backends.jit.artifact import Artifact
 from nnpydelegate_backends.jit.native import words
 from nnpydelegate_backends.jit.native.pages import HUGE_PAGE, Arenas, allocate
@@ -18,6 +18,8 @@ _SMALLEST_SHARED_ARENA = HUGE_PAGE // 2
 
 
 def explain_status(status: int) -> Exception:
+    if status == words.TIMED_OUT:
+        return NnapiError(ResultCode.MISSED_DEADLINE_TRANSIENT, "WHILE did not end within its time limit")
     return IndexError("a gather's index, or the input of a quantized RSQRT, is out of range")
 
 
@@ -89,6 +91,5 @@ class LoadedArtifact:
         job = make_job(address, self._tasks, self._threads) if self._lead else None
         if job is not None:
             call[words.LEAD], call[words.JOB] = self._lead, job.ctypes.data
-        if times is not None:
-            call[words.TIMES], call[words.CLOCK] = times.ctypes.data, c_function("clock_gettime")
+        call[words.TIMES], call[words.CLOCK] = 0 if times is None else times.ctypes.data, c_function("clock_gettime")
         return NativeCall(self._driver, address, (self, call, job, arrays, times), explain_status)

@@ -16,6 +16,7 @@ from nnpydelegate_backends.jit.native.pages import allocate
 WORKER_NAME = b"nnpydelegate"
 
 
+@functools.cache
 def c_function(name: str) -> int:
     return ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value or 0
 

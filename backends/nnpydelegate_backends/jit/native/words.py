@@ -5,16 +5,17 @@ LINE = 8  # the words of a cache line. A word that several threads write has one
 # The head of an artifact's constants. The first four are the offsets of tables, whose rows are shown.
 TASK_TABLE = 0  # first call, end of its calls, offset in the arena of the task's private memory
 CALL_TABLE = 1  # step, first unit, end unit, first part, end part
-STEP_TABLE = 2  # offset of its kernel, first pointer, end of its pointers
+STEP_TABLE = 2  # offset of its kernel, first pointer, end of its pointers, a jump's call or -1, its nanoseconds or 0
 POINTER_TABLE = 3  # base, offset
 TASK_COUNT, MOST_POINTERS = 4, 5
-ROW_SIZES = {TASK_TABLE: 3, CALL_TABLE: 5, STEP_TABLE: 3, POINTER_TABLE: 2}
+ROW_SIZES = {TASK_TABLE: 3, CALL_TABLE: 5, STEP_TABLE: 5, POINTER_TABLE: 2}
 
 # A call: an artifact bound to memory. SHARED_ARENA may be 0, and the line before it says whether it is taken.
 KERNELS, OWN_ARENA, SHARED_ARENA = range(3)
 LEAD, JOB = 3, 4  # 0 on one thread
 TIMES, CLOCK = 5, 6  # unless TIMES is 0, each row of the call table leaves its nanoseconds there
 STATUS, BASES = LINE, 2 * LINE
+TIMED_OUT = 2  # a status; 1 is a bad index
 # The bases. Then come the inputs and outputs, and then the packed and the borrowed weights.
 CONSTANTS, ARENA, PRIVATE, CALL, ARGUMENTS = range(5)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nnpydelegate_backends.jit.cpu.schedule.dependencies import Dependencies
 from nnpydelegate_backends.jit.cpu.schedule.strips import Strips
+from nnpydelegate_backends.jit.ir.control import Jump, Lasting
 from nnpydelegate_backends.jit.ir.views import Buffer
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
@@ -28,9 +29,10 @@ def place_shared(work: Dependencies, plan: Sequence[Strips], start: int) -> Regi
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # offset, end, last stage
     size = start
+    loops = [(step.destination, end) for end, step in enumerate(work.steps) if isinstance(step, Jump)]
     for write in work.writes:
         buffer = write.buffer
-        if not buffer.is_temporary or buffer in rings or buffer in offsets:
+        if not (buffer.is_temporary or isinstance(buffer, Lasting)) or buffer in rings or buffer in offsets:
             continue
         live = sorted(each for each in live if each[2] >= stage_of[write.step])
         offset, needed = start, aligned(buffer.nbytes)
@@ -39,7 +41,9 @@ def place_shared(work: Dependencies, plan: Sequence[Strips], start: int) -> Regi
                 break
             offset = end
         offsets[buffer] = offset
-        live.append((offset, offset + needed, stage_of[work.users(buffer)[-1].step]))
+        last = max(user.step for user in work.users(buffer))
+        last = max([last, *(end for top, end in loops if write.step < top <= last)])  # each pass needs it again
+        live.append((offset, offset + needed, stage_of[last]))
         size = max(size, offset + needed)
     return Region(offsets, size)
 
