@@ -170,3 +170,18 @@ def test_an_option_about_a_node_in_a_loop_keeps_the_loop_in_the_interpreter(opti
     assert "WHILE" in [node.op for node in main.cpu_nodes()]
     owners = {node.index: part.backend.name for part in body.partitions for node in part.nodes}
     assert owners[0] == "reference" and owners.get(1) == ("limited" if "pin" in option else None)
+
+
+@pytest.mark.filterwarnings("ignore:.*declined the shapes .5, 4.")
+def test_patterns_and_limits_hold_at_new_shapes():
+    b = nd.testing.ModelBuilder()
+    x = b.input([-1, 4])
+    model = b.build(b.op("ADD", [b.op("TANH", [x], [-1, 4]), x], [-1, 4]))
+    backend = Fusing(lambda model: model.inputs[0].shape[0] <= 3)
+    interpreter = nd.wrap(allocated(model), backends=[backend])
+    for rows in (3, 5, 2):
+        interpreter.resize_tensor_input(x.index, [rows, 4])
+        interpreter.allocate_tensors()
+        (values,) = seeded_inputs(interpreter)
+        np.testing.assert_allclose(run(interpreter, [values])[0], np.tanh(values) + values, atol=1e-5)
+    assert backend.compiled == [["TANH+ADD"]] * 3  # for 1, 3 and 2 rows
