@@ -30,6 +30,6 @@ $(VENV)/.test: pyproject.toml | $(VENV)/bin/python
 
 # The extras are installed for their type annotations. OpenVINO's telemetry is not wanted.
 $(VENV)/.lint: pyproject.toml | $(VENV)/bin/python
-	$(PIP) --editable '.[lint,onnxruntime,openvino,test]'
+	$(PIP) --editable '.[gpu,lint,onnxruntime,openvino,test]'
 	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	touch $@
