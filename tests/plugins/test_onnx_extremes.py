@@ -70,6 +70,24 @@ def test_a_whole_quotient_is_whole(extra):
     assert_as_stock(extra_backend(extra), b, outputs, [np.float32([41, 82, -41]), np.float32([41])])
 
 
+def test_a_cast_to_float16_rounds_and_overflows(backend):
+    b = nd.testing.ModelBuilder()
+    model = b.build(b.op("CAST", [b.op("CAST", [b.input((2,))], (2,), "float16")], (2,), "float32"))
+    interpreter = nd.wrap(allocated(model), backends=[backend], strict=True)
+    assert run(interpreter, [np.float32([1e5, 2049])])[0].tolist() == [np.inf, 2048]
+    assert nd.get_report(interpreter).nodes[1]["backend"] == backend.name
+
+
+def test_a_fully_masked_row_of_attention_is_nan(backend):
+    b = nd.testing.ModelBuilder()
+    query, key, value, mask = (b.input((1, 1, 8, 8)) for _ in range(4))
+    scores = b.op("ADD", [b.op("BATCH_MATMUL", [query, key], mask.shape, adj_y=True), mask], mask.shape)
+    result = b.op("BATCH_MATMUL", [b.op("SOFTMAX", [scores], mask.shape), value], mask.shape)
+    inputs = np.random.default_rng(0).normal(size=(4, *mask.shape)).astype(np.float32)
+    inputs[3, 0, 0, 3], inputs[3, 0, 0, 1, 4:] = -np.inf, -np.inf
+    assert_as_stock(backend, b, [result], inputs)
+
+
 def chain(source, *steps):
     """A model of steps, each an operation and a function from the latest result to its inputs."""
     operations, latest = [], source

@@ -9,7 +9,7 @@ import onnxruntime
 
 from nnpydelegate.backend import Backend, Context, Run, require
 from nnpydelegate.nnapi import Model, Op, Operand, Operation
-from nnpydelegate_backends.gpu.device import Gpu, exclusively, the_gpu
+from nnpydelegate_backends.gpu.device import INHERITED, Gpu, exclusively, the_gpu
 from nnpydelegate_backends.gpu.writer import WebGpuWriter
 from nnpydelegate_backends.onnx_graph import OnnxRun, write_trial
 from nnpydelegate_backends.onnx_graph.narrow import check_for_32_bits
@@ -28,6 +28,7 @@ class GpuBackend(Backend):
         return self._gpu.names
 
     def check(self, op: Operation) -> None:
+        require(not self._gpu.is_inherited, INHERITED)
         check_for_32_bits(op, "WebGPU")
         is_float = op.outputs[0].dtype.kind == "f"
         require(not (op.type is Op.FLOOR_DIV and is_float), "a GPU's quotient may fall just below a whole number")

@@ -16,6 +16,7 @@ from nnpydelegate_backends.gpu.vulkan import vulkan_devices
 from nnpydelegate_backends.ort_session import OrtSession, session_options, smallest_graph
 
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+INHERITED = "the GPU was opened before this process was forked; open it after the fork, or spawn"
 
 _turn = threading.RLock()
 
@@ -40,10 +41,14 @@ class Gpu:
         except Exception as error:
             raise ValueError(f"no GPU: WebGPU cannot start on {', '.join(self.names)}: {error}") from error
 
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
+
     def open_session(self, graph: bytes) -> OrtSession:
         """It fails unless every node has a kernel on the GPU. The weights are uploaded now, and stay there."""
-        if os.getpid() != self._process:
-            raise RuntimeError("the GPU was opened before this process was forked; open it after the fork, or spawn")
+        if self.is_inherited:
+            raise RuntimeError(INHERITED)
         options = session_options(num_threads=1, may_use_cpu=False)
         options.add_provider_for_devices(self._devices, {"enableInt64": "1"})  # ArgMax gives its places in that
         return OrtSession(graph, options)

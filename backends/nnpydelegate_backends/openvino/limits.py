@@ -18,6 +18,7 @@ TRUE_DIVISION = "nonconvertable_divide_0"  # OpenVINO's own mark, and its spelli
 
 def check(op: Operation) -> None:
     check_for_32_bits(op, "OpenVINO")
+    require(not (op.type is Op.CAST and op.outputs[0].dtype == np.float16), "OpenVINO skips a rounding to float16")
     if op.outputs[0].dtype == np.int32:
         require(op.type not in COMPUTED_IN_FLOAT, f"OpenVINO computes int32 {op.type.name} in float32")
         is_exact = op.type is not Op.PAD_V2 or float(np.float32(op.params.value)) == op.params.value
