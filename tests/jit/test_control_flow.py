@@ -117,3 +117,38 @@ def test_a_list_of_which_one_row_is_read_is_never_built():
     backend = backend_for(HOST)
     check(b.build(b.op("SLICE", [joined, [TIMES, 0], STATE], STATE)), backend, normal(*LIST))
     assert [step.out.size for step in backend.rendered[-1].steps] == [UNITS]
+
+
+@pytest.mark.parametrize("passes", [1, 4])
+def test_slices_that_move_with_the_counter(passes):
+    """The last index counts from the end."""
+    shapes = [[2, 5], LIST]
+    body = ModelBuilder()
+    time, limit, total, rows = arguments(body, shapes)
+    window = body.op("SLICE", [rows, body.op("PACK", [time, time], [2], values_count=2), [2, 5]], [2, 5])
+    band = body.op("SLICE", [rows, body.op("PACK", [time, 0], [2], values_count=2), [2, UNITS]], [2, UNITS])
+    begin = body.op("PACK", [0, body.op("SUB", [time, 2], [])], [2], values_count=2)
+    bounds = [begin, body.op("ADD", [begin, [0, 1]], [2]), [1, 1]]
+    column = body.op("STRIDED_SLICE", [band, *bounds], [2], begin_mask=1, end_mask=1, shrink_axis_mask=2)
+    term = body.op("MUL", [window, body.op("RESHAPE", [column, [2, 1]], [2, 1])], [2, 5])
+    results = [body.op("ADD", [time, 1], []), limit, body.op("ADD", [total, term], [2, 5]), rows]
+    b = ModelBuilder()
+    total, _ = add_loop(b, b.input([], "int32"), [b.input(shape) for shape in shapes], 1)
+    model = b.build(total, [while_below(shapes), body.graph(results)])
+    check(model, backend_for(HOST), np.array(passes, np.int32), normal(2, 5), normal(*LIST))
+
+
+def test_a_slice_that_sticks_out_along_a_whole_axis_fails_as_in_stock():
+    b = ModelBuilder()
+    model = b.build(b.op("SLICE", [b.input(LIST), b.input([2], "int32"), STATE], STATE))
+    check(model, backend_for(HOST), normal(*LIST), np.int32([5, 0]))
+    for interpreter in (allocated(model), nd.wrap(allocated(model), backends=["jit"], strict=True)):
+        with pytest.raises(Exception, match=r"Invalid begin|out of range"):
+            run(interpreter, [normal(*LIST), np.int32([0, 1])])
+
+
+def test_one_quantized_element_at_a_run_time_index():
+    b = ModelBuilder()
+    x, index = b.input([5], "int8", 0.1), b.input([1], "int32")
+    model = b.build(b.op("STRIDED_SLICE", [x, index, b.op("ADD", [index, [1]], [1]), [1]], [], shrink_axis_mask=1))
+    check(model, backend_for(HOST), np.int8([3, -4, 5, -6, 7]), np.int32([-2]))

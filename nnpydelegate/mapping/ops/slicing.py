@@ -1,12 +1,14 @@
 """Taking part of a tensor, padding it, and reversing or repeating it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from nnpydelegate import nnapi
 from nnpydelegate.base.reasons import Cause, Reason, Trait
 from nnpydelegate.mapping.builder import Argument, Builder
-from nnpydelegate.mapping.ops.common import require_same_quantization
+from nnpydelegate.mapping.ops.common import BOOL, INT32, NONE, require_same_quantization
 from nnpydelegate.mapping.registry import maps
 from nnpydelegate.nnapi import EXTENDED, Array, Op, Operand, Shape
 from nnpydelegate.tflite.graph import Node
@@ -19,15 +21,56 @@ _Subscript = slice | int | None
 def plain_slice(b: Builder, node: Node) -> None:
     b.limit_types(1, int32=29)
     x, size = b.input(0), b.integers(2, "size")
-    if b.value(1) is None and -1 not in size:  # the position varies, but the shape does not
+    is_moving = b.value(1) is None and -1 not in size  # the position varies, but the shape does not
+    fits = len(size) == len(x.shape) > 0 and all(0 < wanted <= extent for wanted, extent in zip(size, x.shape))
+    if is_moving and b.is_extended and fits and b.shape(1) == (len(size),) and b.input(1).type is INT32:
+        _emit_moving_slice(b, x, b.input(1), size)
+    elif is_moving:
         b.emit(Op.SLICE, [x, b.input(1), size], [b.output(0, size)])
     else:
         b.emit(Op.SLICE, [x, b.integers(1, "begin"), size], [b.output(0)])
 
 
+def _emit_moving_slice(b: Builder, x: Operand, begin: Operand, size: Sequence[int]) -> None:
+    """As gathers, which backends with static shapes take. Like TFLite's kernel, they fail if the slice sticks out."""
+    cut = [axis for axis, extent in enumerate(x.shape) if size[axis] < extent] or [0]
+    for axis in cut:
+        # An axis that is taken whole needs no gather. If it does not begin at 0, it puts this one out of range.
+        factors = [int(other == axis) if other in cut else x.shape[axis] for other in range(len(size))]
+        start = b.apply(Op.REDUCE_SUM, [b.apply(Op.MUL, [begin, factors, NONE]), [0], True])
+        x = b.apply(Op.GATHER, [x, axis, b.apply(Op.ADD, [start, list(range(size[axis])), NONE])])
+    b.emit(Op.RESHAPE, [x, size], [b.output(0, size)])
+
+
+def _indexed_axes(b: Builder, node: Node) -> list[int]:
+    """The axes that have an index, if each of the others is taken whole, as in `x[:, i]`."""
+    options, strides = node.options, b.value(3)
+    if strides is None or (strides != 1).any() or options.ellipsis_mask or options.new_axis_mask or options.offset:
+        return []
+    if not b.shape(1) == b.shape(2) == (strides.size,) or strides.size > len(b.shape(0)):
+        return []
+    indexed = options.shrink_axis_mask & ~options.begin_mask
+    whole = options.begin_mask & options.end_mask & ~options.shrink_axis_mask
+    axes = range(strides.size)
+    return [axis for axis in axes if indexed >> axis & 1] if all((indexed | whole) >> axis & 1 for axis in axes) else []
+
+
+def _emit_indexing(b: Builder, x: Operand, begin: Operand, axes: Sequence[int]) -> None:
+    shape = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    for axis in axes:
+        index = b.apply(Op.SLICE, [begin, [axis], [1]])
+        from_end = b.apply(Op.MAXIMUM, [b.apply(Op.ADD, [index, [x.shape[axis]], NONE]), [0]])
+        is_negative = b.apply(Op.LESS, [index, [0]], BOOL)
+        x = b.apply(Op.GATHER, [x, axis, b.apply(Op.SELECT, [is_negative, from_end, index], INT32)])
+    b.emit(Op.RESHAPE, [x, nnapi.constant(INT32, shape)], [b.output(0)])
+
+
 @maps("STRIDED_SLICE", max_version=8, android_version=2)
 def strided_slice(b: Builder, node: Node) -> None:
     x = b.input(0)
+    if b.is_extended and b.value(1) is None and b.input(1).type is INT32 and (indexed := _indexed_axes(b, node)):
+        _emit_indexing(b, x, b.input(1), indexed)
+        return
     subscripts = _subscripts(b, node, x.shape)
     axes = [subscript for subscript in subscripts if subscript is not None]
     begin, end, strides, end_mask, shrink_mask = [], [], [], 0, 0
