@@ -139,6 +139,13 @@ def test_an_update_is_moved_to_fit(backend):
     assert_as_stock(backend, b, [b.op("DYNAMIC_UPDATE_SLICE", [x, update, starts], (3, 4))], *feeds)
 
 
+@pytest.mark.parametrize("extra", ["openvino", "gpu"])
+def test_int64_starts_are_declined_where_they_would_wrap_around(extra):
+    x, update, y = (Operand(OperandType.TENSOR_QUANT8_ASYMM, (size,), 1.0) for size in (3, 1, 3))
+    with pytest.raises(nd.Unsupported, match="32 bits"):
+        extra_backend(extra).check(make_operation(Op.DYNAMIC_UPDATE_SLICE, [x, update, Operand(I64, (1,))], [y]))
+
+
 def test_int4_weights_are_never_decoded(backend):
     random = np.random.default_rng(0)
     nibbles, scales = random.integers(0, 256, (5, 32), np.uint8), random.uniform(0.1, 1, (5, 2)).astype(np.float16)

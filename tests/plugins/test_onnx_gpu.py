@@ -10,7 +10,7 @@ from nnpydelegate.backend import Context, Unsupported
 from nnpydelegate.nnapi import Model, Op, Operand, OperandType, make_operation
 from support.data import model_path
 from support.extras import extra_backend
-from support.runtime import allocated, assert_accurate
+from support.runtime import allocated, assert_accurate, run
 
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 
@@ -33,6 +33,19 @@ def test_an_operator_without_a_device_kernel_is_declined_and_never_run_on_the_cp
         gpu.check(op)
     with pytest.raises(Exception, match="fallback to CPU"):
         gpu.compile(Model((op,), (x,), (y,)), Context())
+
+
+@pytest.mark.parametrize(
+    ("groups", "per_group", "is_taken"), [(2, 5, False), (2, 6, False), (4, 3, True), (3, 6, True)]
+)
+def test_groups_are_kept_apart_or_declined(gpu, groups, per_group, is_taken):
+    b, channels = nd.testing.ModelBuilder(), groups * per_group
+    layer = [b.input((1, 2, 2, groups)), np.ones((1, 2, 2, channels), np.float32), np.zeros(channels, np.float32)]
+    model = b.build(b.op("DEPTHWISE_CONV_2D", layer, (1, 1, 1, channels), padding=1))
+    interpreter = nd.wrap(allocated(model), backends=[gpu], strict=True)
+    (result,) = run(interpreter, [np.tile(np.arange(groups, dtype=np.float32), (1, 2, 2, 1))])
+    assert result.ravel().tolist() == np.repeat(4 * np.arange(groups), per_group).tolist()
+    assert bool(nd.get_report(interpreter).partitions) == is_taken
 
 
 def test_a_call_uploads_its_inputs_and_no_weights(gpu, monkeypatch):

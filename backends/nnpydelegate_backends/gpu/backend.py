@@ -1,6 +1,7 @@
 """The backend."""
 
 import functools
+import math
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -34,12 +35,22 @@ class GpuBackend(Backend):
         require(not (op.type is Op.FLOOR_DIV and is_float), "a GPU's quotient may fall just below a whole number")
         require(not (op.type is Op.CAST and op.outputs[0].dtype == np.float16), "not every GPU has float16")
         require(op.type is not Op.POW or _is_natural(op.inputs[1]), "WebGPU's powers are right only for 1, 2, 3...")
+        require(not _vectors_cross_groups(op), "WebGPU mixes up groups with this number of output channels")
         writer = WebGpuWriter()
         graph = writer.finish(write_trial(op, writer)).onnx
         require(_runs_whole(self._gpu, graph), f"WebGPU has no kernel for this {op.type.name}")
 
     def compile(self, model: Model, context: Context) -> Run:
         return OnnxRun(model, WebGpuWriter, self._gpu.open_session, guard=exclusively)
+
+
+def _vectors_cross_groups(op: Operation) -> bool:
+    """With four or more outputs to a group, it computes up to four channels at once, all from the first one's group."""
+    if op.type not in (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D):
+        return False
+    channels = op.outputs[0].shape[1 if op.params.nchw else 3]
+    per_group: int = channels // op.params.groups
+    return per_group >= 4 and per_group % math.gcd(channels, 4) != 0
 
 
 def _is_natural(exponent: Operand) -> bool:
