@@ -1,4 +1,4 @@
-"""Show where the jit backend spends its time: each kind of step, and its share of the core's peak."""
+"""Show where the jit backend spends its time: the best time of each kind of step, and its share of the peak."""
 
 import argparse
 import time
@@ -73,7 +73,7 @@ def main() -> None:
     kinds: dict[str, list[CpuKernel]] = defaultdict(list)
     for step in backend.seconds:
         kinds[describe(step)].append(step)
-    spent = {kind: sum(np.median(backend.seconds[step]) for step in alike) for kind, alike in kinds.items()}
+    spent = {kind: sum(min(backend.seconds[step]) for step in alike) for kind, alike in kinds.items()}
     print("        us  share  count  of peak  GB/s")
     for kind in sorted(kinds, key=spent.__getitem__, reverse=True):
         step, each = kinds[kind][0], spent[kind] / len(kinds[kind]) + 1e-12
