@@ -33,14 +33,14 @@ def _best_seconds(emit: Callable[[Pointer], None], memory: np.ndarray, repeat: i
 
 
 def _rate(quantized: bool) -> float:
-    dtype = np.dtype(np.float32 if not quantized else np.int16 if TARGET.widens_bytes else np.int8)
+    widens = TARGET.widens_bytes and not TARGET.pairs_bytes
+    dtype = np.dtype(np.float32 if not quantized else np.int16 if widens else np.int8)
     format, lanes = format_for(TARGET, dtype, np.empty(0, dtype)), TARGET.lanes
 
     def spin(memory: Pointer) -> None:
         x, *totals = ((memory + each * lanes).read(lanes) for each in range(ACCUMULATORS + 1))
-        inputs, weights = format.factor(x, False), format.factor(x, True)
         for _ in memory.code.loop(0, ITERATIONS, totals):
-            totals[:] = [format.add_products(total, inputs, weights) for total in totals]
+            totals[:] = [format.add_products(total, x, x) for total in totals]
         for position, total in enumerate(totals):
             (memory + position * lanes).write(total)
 

@@ -18,6 +18,7 @@ from nnpydelegate_backends.jit.passes.alias import alias_copies
 from nnpydelegate_backends.jit.passes.attention import fuse_attention
 from nnpydelegate_backends.jit.passes.fold_padding import fold_padding
 from nnpydelegate_backends.jit.passes.fuse import fuse_elementwise, fuse_into_kernels
+from nnpydelegate_backends.jit.passes.patches import multiply_patches
 from nnpydelegate_backends.jit.passes.prune import prune
 from nnpydelegate_backends.jit.passes.tabulate import tabulate
 from nnpydelegate_backends.jit.target import Target
@@ -49,7 +50,15 @@ def schedule_model(model: Model, target: Target, threads: int, context: Context)
 
 def _rewritten(steps: list[Step]) -> list[Step]:
     _shown("lower", steps)
-    for rewrite in (prune, fuse_elementwise, fuse_attention, tabulate, fuse_into_kernels, alias_copies):
+    for rewrite in (
+        prune,
+        multiply_patches,
+        fuse_elementwise,
+        fuse_attention,
+        tabulate,
+        fuse_into_kernels,
+        alias_copies,
+    ):
         steps = _shown(rewrite.__name__, rewrite(steps))
     return steps
 

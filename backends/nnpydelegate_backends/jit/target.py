@@ -17,6 +17,7 @@ class Target:
     has_masks: bool = False  # masked loads and stores are as cheap as whole ones
     has_dot: bool = False  # one instruction adds four 8-bit products to a 32-bit lane
     has_bfloat: bool = False  # one instruction adds two bfloat16 products to a float32 lane
+    pairs_bytes: bool = False  # without that, multiplying bytes in pairs beats widening them. On AMD it cannot
     panel_vectors: int = 4  # of output channels, in a matrix product's tile
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
@@ -64,6 +65,7 @@ AVX512 = Target(
     lanes=16,
     registers=32,
     has_masks=True,
+    pairs_bytes=True,
     l2_bytes=1024 * KIB,
     loads_per_cycle=1.1,
 )

@@ -13,7 +13,6 @@ import numpy as np
 from nnpydelegate.nnapi import Array, Int4Blocks
 from nnpydelegate.nnapi.operand import unpack_int4
 from nnpydelegate_backends.jit.cpu.codegen import integer
-from nnpydelegate_backends.jit.cpu.codegen.integer import Factor
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.target import Target
@@ -78,16 +77,13 @@ class Format:
     def decode(self, raw: Value) -> Value:
         return (raw if raw.is_float else raw.to("i32")).to("float")
 
-    def factor(self, vector: Value, is_weight: bool) -> Factor:
-        return (vector,)
-
-    def add_products(self, total: Value, inputs: Factor, weights: Factor) -> Value:
-        return inputs[0].multiply_add(weights[0], total)
+    def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
+        return inputs.multiply_add(weights, total)
 
     def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
-        weights = [self.factor(operands(0, vector), True) for vector in range(len(totals[0]))]
+        weights = [operands(0, vector) for vector in range(len(totals[0]))]
         for row, sums in enumerate(totals):
-            factor = self.factor(inputs(row, 0), False)
+            factor = inputs(row, 0)
             sums[:] = [self.add_products(total, factor, each) for total, each in zip(sums, weights)]
 
 
@@ -101,10 +97,10 @@ class BFloats(Format):
         bits = np.asarray(weights, np.float32).view(np.uint32)
         return np.where(np.isnan(weights), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
-    def add_products(self, total: Value, inputs: Factor, weights: Factor) -> Value:
+    def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
         if self.target.is_x86:
-            return total.code.assembly("vdpbf16ps $3, $2, $0", "=v,0,v,v", total, inputs[0], weights[0])
-        pairs = (each[0].bits_as("bfloat") for each in (inputs, weights))
+            return total.code.assembly("vdpbf16ps $3, $2, $0", "=v,0,v,v", total, inputs, weights)
+        pairs = (each.bits_as("bfloat") for each in (inputs, weights))
         return total.code.call(total.type, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", total, *pairs)
 
 
@@ -122,11 +118,30 @@ class Bytes(Format):
     def tile_rows(self, vectors: int) -> int:
         return super().tile_rows(vectors) if self.target.has_dot else (self.target.registers - 6) // vectors - 2
 
-    def factor(self, vector: Value, is_weight: bool) -> Factor:
-        return integer.dot_factor(vector, is_weight)
-
-    def add_products(self, total: Value, inputs: Factor, weights: Factor) -> Value:
+    def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
         return integer.dot(total, inputs, weights)
+
+
+class PairedBytes(Bytes):
+    """For x86 without a dot product of bytes. It does multiply pairs of them, but their sum saturates at 16 bits.
+
+    So where two weights are too large together, the second is left out here, and `Leftovers` adds it.
+    """
+
+    @property
+    def instructions(self) -> float:
+        return 3
+
+    def tile_rows(self, vectors: int) -> int:
+        return (self.target.registers - vectors - 3) // vectors
+
+    def as_stored(self, weights: Array) -> Array:
+        kept = np.array(weights, order="C")
+        kept[:, 1::2] *= ~saturating_pairs(kept)
+        return kept
+
+    def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
+        return integer.add_paired_products(total, inputs, weights)
 
 
 class Words(Format):
@@ -143,8 +158,8 @@ class Words(Format):
     def decode(self, raw: Value) -> Value:
         return raw.to("i16")
 
-    def add_products(self, total: Value, inputs: Factor, weights: Factor) -> Value:
-        return integer.add_word_products(total, inputs[0], weights[0])
+    def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
+        return integer.add_word_products(total, inputs, weights)
 
 
 class Nibbles(Bytes):
@@ -219,7 +234,12 @@ def format_for(target: Target, x: np.dtype[Any], weights: Array | Int4Blocks, ha
         return BFloats(target, x)
     if x.kind == "f":
         return Format(target, np.dtype(np.float16) if half_weights else weights.dtype)
-    return (Words if x == np.int16 else Bytes)(target, weights.dtype)
+    return (Words if x == np.int16 else PairedBytes if target.widens_bytes else Bytes)(target, weights.dtype)
+
+
+def saturating_pairs(weights: Array) -> Array:
+    """Which neighbours along a row could overflow an int16, when both are multiplied by 255."""
+    return np.asarray(abs(np.add(weights[:, :-1:2], weights[:, 1::2], dtype=np.int16)) > 128)
 
 
 def _channels(matrix: Array, first: int, count: int, multiple: int) -> Array:

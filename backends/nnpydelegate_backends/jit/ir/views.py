@@ -146,6 +146,18 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def borders(x: View, paddings: Sequence[tuple[int, int]], dtype: Any) -> tuple[View, View, list[View]]:
+    """New memory for `x` with its padding: all of it, the place of `x`, and the pieces around that."""
+    shape = tuple(before + extent + after for extent, (before, after) in zip(x.shape, paddings))
+    inside = out = View.temporary(dtype, shape, x.scale, x.zero_point)
+    edges = []
+    for axis, (before, after) in enumerate(paddings):
+        ends = ((0, before), (before + x.shape[axis], after))
+        edges += [inside.sliced(axis, start, size) for start, size in ends if size]
+        inside = inside.sliced(axis, before, x.shape[axis])
+    return out, inside, edges
+
+
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(axis) for axis in range(len(order)))
 

@@ -12,8 +12,7 @@ from nnpydelegate.nnapi import Shape
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, saturate
 from nnpydelegate_backends.jit.ir.steps import Ranges
 from nnpydelegate_backends.jit.ir.units import LARGEST_UNIT, split_into_units
-from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.lower.movement import borders
+from nnpydelegate_backends.jit.ir.views import View, borders
 from nnpydelegate_backends.jit.lower.quantization import limits
 from nnpydelegate_backends.jit.lower.steps import Steps
 

@@ -3,11 +3,10 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.ir.views import View, borders
 from nnpydelegate_backends.jit.lower.quantization import reinterpreted, shift
 from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
@@ -19,18 +18,6 @@ def moved_input(steps: Steps, op: Operation, position: int = 0) -> View:
     require(operand.channel_scales is None, "it has a scale per channel")
     require(0 not in operand.shape, "a tensor is empty")
     return reinterpreted(steps.view(operand), operand, op.outputs[0])
-
-
-def borders(x: View, paddings: Sequence[tuple[int, int]], dtype: Any) -> tuple[View, View, list[View]]:
-    """New memory for `x` with its padding: all of it, the place of `x`, and the pieces around that."""
-    shape = tuple(before + extent + after for extent, (before, after) in zip(x.shape, paddings))
-    inside = out = View.temporary(dtype, shape, x.scale, x.zero_point)
-    edges = []
-    for axis, (before, after) in enumerate(paddings):
-        ends = ((0, before), (before + x.shape[axis], after))
-        edges += [inside.sliced(axis, start, size) for start, size in ends if size]
-        inside = inside.sliced(axis, before, x.shape[axis])
-    return out, inside, edges
 
 
 def padded(steps: Steps, x: View, paddings: Sequence[tuple[int, int]], stored: float) -> View:

@@ -11,6 +11,7 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Int4Blocks, Operand
 from nnpydelegate.nnapi.quantization import scales_of
+from nnpydelegate_backends.jit.cpu.formats import saturating_pairs
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
 from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, MatMul
 from nnpydelegate_backends.jit.ir.units import divisors
@@ -27,6 +28,8 @@ FEWEST_NARROW_WEIGHTS = 2**16
 # A shallower product, or one whose channels leave more lanes idle, is run as a convolution, which has more tilings.
 LEAST_MATMUL_DEPTH, MOST_IDLE_LANES = 128, 0.1
 NIBBLE_BLOCK = 32
+# x86 without a dot product can multiply pairs of bytes, which pays in a deep product where few pairs would saturate.
+PAIRED_DEPTHS, MOST_SATURATING_PAIRS = range(256, 2**17), 0.05
 
 
 def as_float(steps: Steps, x: View) -> View:
@@ -143,11 +146,19 @@ class Products:
         value = real + bias if self.scales is None else real.multiply_add(per_channel(self.scales, out), bias)
         return self.finished(value, out)
 
-    def _input_type(self, steps: Steps) -> Any:
-        target = steps.target
-        return (
-            np.int16 if target.widens_bytes and not self.blocks else np.int8 if target.signed_activations else np.uint8
-        )
+    def _input_type(self, steps: Steps, matrix: Array | None = None) -> Any:
+        """`matrix` is the integer weights of a matrix product."""
+        if not steps.target.widens_bytes or self.blocks:
+            return np.int8 if steps.target.signed_activations else np.uint8
+        if (
+            matrix is None
+            or not steps.target.pairs_bytes
+            or matrix.dtype != np.int8
+            or matrix.shape[1] not in PAIRED_DEPTHS
+        ):
+            return np.int16
+        sample = matrix[:: max(1, len(matrix) // 8)]
+        return np.uint8 if saturating_pairs(sample).mean() <= MOST_SATURATING_PAIRS else np.int16
 
     def _integer_bias(self, x: View) -> Array:
         """With the input's zero point folded in; padding then has to hold that zero point."""
@@ -180,15 +191,17 @@ class Products:
             return self.convolve(steps, x, out.reshaped(_as_images(out, row)), Window(), Window())
         matrix, zero_point, halves = self.weights.reshape(channels, depth), None, False
         if self.dynamic:
-            x = self.dynamic.quantized(steps, x, self._input_type(steps), ((0, 0), (0, -depth % 4)))
+            x = self.dynamic.quantized(steps, x, self._input_type(steps, matrix), ((0, 0), (0, -depth % 4)))
             zero_point = self.dynamic.zero_point(out.shape) if x.dtype.itemsize == 1 else None
             x = x.sliced(1, 0, depth + -depth % (4 // x.dtype.itemsize))
             value = self._dequantized(Result(), out)
         else:
             x, bias = steps.for_kernel(x), self.bias
             if x.dtype.kind != "f":
-                x = _whole_groups(steps, steps.shared(_as_words, x) if steps.target.widens_bytes else x)
-                matrix, bias = self._integer_weights(steps)[0].reshape(channels, depth), self._integer_bias(x)
+                matrix = self._integer_weights(steps)[0].reshape(channels, depth)
+                is_wide = self._input_type(steps, matrix) == np.int16
+                x = _whole_groups(steps, steps.shared(_as_words, x) if is_wide else x)
+                bias = self._integer_bias(x)
             elif steps.allow_fp16 and matrix.dtype.kind == "f" and matrix.size >= FEWEST_NARROW_WEIGHTS:
                 halves = not steps.target.has_bfloat
                 x = x if halves else _whole_groups(steps, steps.shared(_as_bfloats, x))
@@ -232,11 +245,15 @@ class Products:
 
     def convolve_depthwise(self, steps: Steps, x: View, out: View, rows: Window, columns: Window) -> None:
         weights, bias = self.weights[..., 0].transpose(1, 2, 0), self.bias
+        total: Expr = Result()
         if x.dtype.kind == "f":
             self._require_finite(x, out, rows, columns)
+        elif steps.target.widens_bytes:  # floats are as fast there, and exact up to 2^24
+            x, weights, bias = as_float(steps, x), weights.astype(np.float32) - self.zero_point, bias.astype(np.float32)
+            total = total.apply("round_to_integer") if self.fixed_point_scale else total
         else:
             weights, bias = weights.astype(np.int16) - self.zero_point, self._integer_bias(x)
-        steps.add(Depthwise(out, self.finished(Result(), out), x, rows, columns, weights, bias))
+        steps.add(Depthwise(out, self.finished(total, out), x, rows, columns, weights, bias))
 
 
 def _filters(weights: Array | None, channel_axis: int) -> Array:

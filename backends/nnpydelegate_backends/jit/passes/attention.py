@@ -13,6 +13,7 @@ from nnpydelegate_backends.jit.ir.views import Buffer, View
 # A key is hidden if its mask is this far below the query's highest. No score makes up for that.
 HIDING_DEPTH = 1e8
 FEWEST_KEYS_TO_SKIP = 32
+FEWEST_QUERIES_TO_COPY = 512  # for which keys and values are worth a copy with each head's together
 
 
 def fuse_attention(steps: Sequence[Step]) -> list[Step]:
@@ -28,7 +29,7 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
         is_private = buffer.is_temporary and len(writers[buffer]) == len(readers[buffer]) == 1
         return writers[buffer][0] if is_private and view.is_whole and writers[buffer][0].out.is_whole else None
 
-    masks = _Masks()
+    preparations = _Preparations()
     replacements: dict[Step, list[Step]] = {}
     for second in filter(_is_product_of_tensors, steps):
         assert isinstance(second, MatMul)
@@ -37,7 +38,7 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
             continue
         for scores in expr.views(softmax.source):
             first = private_writer(scores)
-            if isinstance(first, MatMul) and (fused := _fused(first, scores, softmax, second, masks)):
+            if isinstance(first, MatMul) and (fused := _fused(first, scores, softmax, second, preparations)):
                 replacements |= {first: [], softmax: [], second: fused}
                 break
     return [each for step in steps for each in replacements.get(step, [step])]
@@ -47,7 +48,9 @@ def _is_product_of_tensors(step: Step) -> bool:
     return isinstance(step, MatMul) and isinstance(step.weights, View)
 
 
-def _fused(first: MatMul, scores: View, softmax: RowSoftmax, second: MatMul, masks: "_Masks") -> list[Step] | None:
+def _fused(
+    first: MatMul, scores: View, softmax: RowSoftmax, second: MatMul, preparations: "_Preparations"
+) -> list[Step] | None:
     keys, values, matrix = first.weights, second.weights, first.out.shape[-2:]
     if not isinstance(keys, View) or not isinstance(values, View) or expr.views(first.value):
         return None
@@ -66,14 +69,16 @@ def _fused(first: MatMul, scores: View, softmax: RowSoftmax, second: MatMul, mas
         return None
     loads: dict[View | Expr, Expr] = {view: Load(found[view]) for view in expr.views(softmax.source)}
     score = expr.substitute(softmax.source, loads | {scores: first.value})
-    visible = masks.visible(score) if softmax.beta == 1 and matrix[1] >= FEWEST_KEYS_TO_SKIP else None
-    score = expr.readdress(score, masks.by_key)
+    visible = preparations.visible(score) if softmax.beta == 1 and matrix[1] >= FEWEST_KEYS_TO_SKIP else None
+    score = expr.readdress(score, preparations.by_key)
     queries, keys, values, out = (found[view] for view in matrices[:4])
+    if matrix[0] >= FEWEST_QUERIES_TO_COPY:
+        keys, values = (preparations.dense(each) if each.has_dense_channels else each for each in (keys, values))
     value = expr.readdress(second.value, found.__getitem__)
     attention = Attention(
         out, value, queries, keys, values, score if softmax.beta == 1 else score * softmax.beta, visible
     )
-    added, masks.added = masks.added, []
+    added, preparations.added = preparations.added, []
     return [*(step.also_for(softmax) for step in added), attention.also_for(first, softmax, second)]
 
 
@@ -82,12 +87,12 @@ def _compact(view: View) -> View:
     return view.restrided([size if stride else 1 for size, stride in zip(view.shape, view.strides)], view.strides)
 
 
-class _Masks:
-    """What attention needs of its masks is made once, for all the layers that share them."""
+class _Preparations:
+    """What attention needs of its masks, keys and values is made once, for all the layers that share them."""
 
     def __init__(self) -> None:
         self.added: list[Step] = []
-        self._by_key: dict[View, View] = {}
+        self._copies: dict[View, View] = {}
         self._visible: dict[View, View] = {}
 
     def by_key(self, view: View) -> View:
@@ -95,12 +100,17 @@ class _Masks:
         turned = view.swapped()
         if turned.has_dense_channels or not turned.strides[-1]:
             return turned
-        if view not in self._by_key:
-            compact = _compact(turned)
+        return self.dense(turned)
+
+    def dense(self, view: View) -> View:
+        compact = _compact(view)
+        if compact.is_dense:
+            return view
+        if view not in self._copies:
             copy = View.temporary(view.dtype, compact.shape, view.scale, view.zero_point)
             self.added.append(Elementwise(copy, Load(compact)))
-            self._by_key[view] = copy.broadcast(turned.shape)
-        return self._by_key[view]
+            self._copies[view] = copy.broadcast(view.shape)
+        return self._copies[view]
 
     def visible(self, score: Expr) -> View | None:
         """For a mask that is added last."""

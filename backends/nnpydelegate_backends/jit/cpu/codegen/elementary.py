@@ -8,6 +8,7 @@ import numpy as np
 
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 
+LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820  # times 2^192
@@ -44,6 +45,17 @@ def exp_of_negative(x: Value) -> Value:
     """e^x for x <= 0."""
     biased, r = _reduce(x.maximum(-88.0))
     return _polynomial(r, [*_fit_expm1(), 1.0]) * _power_of_two(biased)
+
+
+def exp2_of_negative(x: Value) -> Value:
+    """2^x for x <= 0. It is quicker than e^x, where the exponent's own rounding does not matter."""
+    code, series = x.code, [each * math.log(2) ** (5 - at) for at, each in enumerate([*_fit_expm1(), 1.0])]
+    if code.target.has_masks:  # AVX-512 splits off a fraction, and scales by a power of two, in one instruction each
+        fraction = code.assembly("vreduceps $$8, $1, $0", "=v,v", x)
+        return code.assembly("vscalefps $2, $1, $0", "=v,v,v", _polynomial(fraction, series), x - fraction)
+    bounded = x.maximum(-127.0)
+    shifted = bounded + _ROUNDER
+    return _polynomial(bounded - (shifted - _ROUNDER), series) * _power_of_two(shifted.bits_as("i32"))
 
 
 def exp(x: Value) -> Value:
@@ -86,11 +98,16 @@ def log(x: Value) -> Value:
     return ordinary.where((x > 0.0) & (x < math.inf), _log_of_special(x))
 
 
+@functools.cache
+def _fit_normal_tail() -> list[float]:
+    """A polynomial for the base-2 logarithm of the normal distribution's tail. It goes on falling beyond the fit."""
+    points = np.linspace(0, 7, 400)
+    tail = np.array([math.erfc(point / math.sqrt(2)) / 2 for point in points])
+    return [float(each) for each in np.polyfit(points, np.log2(tail), 8, w=(tail + 1e-8) * (points + 1))]
+
+
 def normal_cdf(x: Value) -> Value:
-    """By formula 7.1.26 of Abramowitz and Stegun."""
-    t = 1.0 / abs(x).multiply_add(0.3275911 / math.sqrt(2), 1.0)
-    series = _polynomial(t, [c / 2 for c in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)])
-    tail = series * t * exp_of_negative(x * x * -0.5)
+    tail = exp2_of_negative(_polynomial(abs(x).minimum(20.0), _fit_normal_tail()))
     return tail.where(x < 0.0, 1.0 - tail)
 
 

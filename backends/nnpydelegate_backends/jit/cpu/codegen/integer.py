@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import I32, Type, Value
 
-Factor = tuple[Value, ...]  # one vector; where bytes are widened, the even and the odd ones as 16 bits each
-
 
 def _x86_intrinsic(value: Value, name: str) -> str:
     return f"llvm.x86.avx512.{name}.512" if value.code.target.lanes == 16 else f"llvm.x86.avx2.{name}"
@@ -40,33 +38,16 @@ def multiply_high(x: Value, multiplier: int) -> Value:
     return even.shuffle([lane + type.lanes if lane % 2 else lane + 1 for lane in range(type.lanes)], odd)
 
 
-def dot_factor(quads: Value, is_weight: bool) -> Factor:
-    """Prepare a vector with four bytes in each 32-bit lane for any number of `dot`s."""
-    code, target = quads.code, quads.code.target
-    if not target.widens_bytes:
-        return (quads.bits_as("i32" if target.is_x86 else "i8"),)
-    pairs = quads.bits_as("i16")
-    if is_weight:
-        even = code.assembly("vpsllw $$8, $1, $0; vpsraw $$8, $0, $0", "=v,v", pairs)
-    else:
-        even = code.assembly(f"vpand{'d' * (target.lanes == 16)} $2, $1, $0", "=v,v,v", pairs, pairs.like(0xFF))
-    return even, code.assembly(f"{'vpsraw' if is_weight else 'vpsrlw'} $$8, $1, $0", "=v,v", pairs)
-
-
-def dot(total: Value, activations: Factor, weights: Factor) -> Value:
-    """Add four products to each lane."""
+def dot(total: Value, activations: Value, weights: Value) -> Value:
+    """Add four products of bytes to each lane. x86 can only if the target `has_dot`."""
     code, type = total.code, total.type
-    target = code.target
-    if target.has_dot:
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * type.lanes}" if target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
-        return code.call(type, name, total, activations[0], weights[0])
-    if target.is_x86:
-        spare = _spare(total)
-        text = "; ".join(f"vpmaddwd ${a}, ${a + 2}, {spare}; vpaddd {spare}, $0, $0" for a in (2, 3))
-        return code.assembly(text, "=&v,0,v,v,v,v,~{xmm15}", total, *activations, *weights)
-    halves = [
-        activations[0].shuffle(half).to("i16") * weights[0].shuffle(half).to("i16") for half in (range(8), range(8, 16))
-    ]
+    if code.target.is_x86:
+        factors = (each.bits_as("i32") for each in (activations, weights))
+        return code.call(type, f"llvm.x86.avx512.vpdpbusd.{32 * type.lanes}", total, *factors)
+    a, b = activations.bits_as("i8"), weights.bits_as("i8")
+    if code.target.has_dot:
+        return code.call(type, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, a, b)
+    halves = [a.shuffle(half).to("i16") * b.shuffle(half).to("i16") for half in (range(8), range(8, 16))]
     pairs = [code.call(type, "llvm.aarch64.neon.saddlp.v4i32.v8i16", half) for half in halves]
     return total + code.call(type, "llvm.aarch64.neon.addp.v4i32", *pairs)
 
@@ -77,11 +58,18 @@ def add_word_products(total: Value, a: Value, b: Value) -> Value:
     return total.code.assembly(f"vpmaddwd $2, $3, {spare}; vpaddd {spare}, $0, $0", "=v,0,v,v,~{xmm15}", total, a, b)
 
 
+def add_paired_products(total: Value, activations: Value, weights: Value) -> Value:
+    """x86 only: as `dot`, if the products of each pair of neighbours sum to what an int16 holds."""
+    spare = _spare(total)
+    text = f"vpmaddubsw $3, $2, {spare}; vpmaddwd $4, {spare}, {spare}; vpaddd {spare}, $0, $0"
+    return total.code.assembly(text, "=v,0,v,v,v,~{xmm15}", total, activations, weights, total.like(0x00010001))
+
+
 def add_small_products(total: Value | None, activations: Value, weights: Value) -> Value:
     """As `dot`, for 4-bit weights and at most eight times over. That lets x86 without a dot product sum in 16 bits."""
     code = activations.code
     if not code.target.widens_bytes:
-        return dot(total or code.splat("i32", 0), dot_factor(activations, False), dot_factor(weights, True))
+        return dot(total or code.splat("i32", 0), activations, weights)
     if total is None:
         return code.assembly("vpmaddubsw $2, $1, $0", "=v,v,v", activations, weights)
     text = f"vpmaddubsw $3, $2, {_spare(total)}; vpaddw {_spare(total)}, $0, $0"

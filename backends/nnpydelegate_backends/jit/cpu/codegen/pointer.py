@@ -59,7 +59,7 @@ class Pointer:
 
     def read(self, lanes: int = 0) -> Value:
         type = Type(self.element, lanes)
-        return self.code.emit(type, f"load {type}, {self.address}, align 1")
+        return self.code.emit(type, f"load {'volatile ' * self.code.keeps_order}{type}, {self.address}, align 1")
 
     def write(self, value: Value) -> None:
         self.code.emit(VOID, f"store {value}, {self.address}, align 1")

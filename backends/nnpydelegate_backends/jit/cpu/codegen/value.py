@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -202,6 +203,10 @@ class Value:
     def first_lane(self) -> Value:
         return self.code.emit(Type(self.type.element), f"extractelement {self}, i32 0")
 
+    def any_lane(self) -> Value:
+        """Of a vector of conditions."""
+        return self.code.call(Type("i1"), f"llvm.vector.reduce.or.{self.type.suffix}", self)
+
     def joined(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)
 
@@ -214,6 +219,7 @@ class Instructions:
         self.declarations: dict[str, str] = {}
         self._lines: list[str] = []
         self._names = 0
+        self.keeps_order = False
 
     def constant(self, type: Type, number: float) -> Value:
         text = literal(type.element, number)
@@ -245,6 +251,13 @@ class Instructions:
         name = callee.name if isinstance(callee, Value) else f"@{callee}"
         return self.emit(type, f"call {type} {name}({', '.join(map(str, arguments))})")
 
+    @contextmanager
+    def in_order(self, is_needed: bool = True) -> Iterator[None]:
+        """Loads and assembly stay where they are written. LLVM would move loads up, until a full tile spills."""
+        self.keeps_order = is_needed
+        yield
+        self.keeps_order = False
+
     def opaque(self, value: Value) -> Value:
         """The same pointer or whole vector, but LLVM cannot tell, so it rewrites nothing across this point."""
         register = "r" if not value.type.lanes else "v" if self.target.is_x86 else "w"
@@ -253,4 +266,7 @@ class Instructions:
     def assembly(self, text: str, constraints: str, *operands: Value) -> Value:
         """Instructions without side effects, whose result has the type of the first operand."""
         type = operands[0].type
-        return self.emit(type, f'call {type} asm "{text}", "{constraints}"({", ".join(map(str, operands))})')
+        return self.emit(
+            type,
+            f'call {type} asm {"sideeffect " * self.keeps_order}"{text}", "{constraints}"({", ".join(map(str, operands))})',
+        )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnpydelegate_backends.jit.cpu.codegen.elementary import exp_of_negative
+from nnpydelegate_backends.jit.cpu.codegen.elementary import LOG2_E, exp2_of_negative
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.formats import Format
@@ -126,7 +126,7 @@ class _QueryPanel:
             self._multiply_keys(key, count)
             peaks = self._score(key, count, state[:vectors])
             bases = [peak.where(peak > -math.inf, 0.0) for peak in peaks]
-            fading = [exp_of_negative(old - base) for old, base in zip(state, bases)]
+            fading = [exp2_of_negative((old - base) * LOG2_E) for old, base in zip(state, bases)]
             state[:] = peaks + self._exponentiate(count, bases, [a * b for a, b in zip(state[vectors:], fading)])
             self._add_values(key, count, fading)
         write_vectors(memory.scores, [1.0 / total for total in state[vectors:]])
@@ -149,18 +149,21 @@ class _QueryPanel:
         height, depth = tile_rows(panel.format, self.kind.vectors, kernel.chunk), keys.shape[-1]
         for tile in self.frame.code.loop(0, (count + (height - 1)) // height):
             numbers = [(tile * height + row).minimum(count - 1) + first for row in range(height)]
-            self._prefetch(keys, numbers[-1] + 1, height)
-            self._prefetch(kernel.values, numbers[0], height)
+            if kernel.kinds[-1].end == 1:  # with more queries, they are in cache for all but the first
+                self._prefetch(keys, numbers[-1] + 1, height)
+                self._prefetch(kernel.values, numbers[0], height)
             rows, totals = [self._matrix(keys) + number * keys.strides[-2] for number in numbers], panel.zeros(height)
             panel.multiply(rows, depth, totals, multiple=depth, stride=keys.strides[-1])
             write_vectors(self.memory.scores + tile * (height * self.width), totals)
 
     def _prefetch(self, view: View, first: Value, count: int) -> None:
-        if view.has_dense_channels:
-            for row in self.frame.code.loop(0, count):
-                start = self._matrix(view) + (first + row) * view.strides[-2]
-                for offset in range(0, view.shape[-1], CACHE_LINE // view.dtype.itemsize):
-                    (start + offset).prefetch()
+        """Those keys' rows or columns, whichever way they lie."""
+        lines = sorted(zip((count, view.shape[-1]), view.strides[-2:]), key=lambda axis: -axis[1])
+        (number, pitch), (length, stride) = lines
+        for line in self.frame.code.loop(0, number if stride == 1 else 0):
+            start = self._matrix(view) + first * view.strides[-2] + line * pitch
+            for offset in range(0, length, CACHE_LINE // view.dtype.itemsize):
+                (start + offset).prefetch()
 
     def _score(self, first: Value, count: Value, peaks: list[Value]) -> list[Value]:
         kernel = self.kernel
@@ -180,7 +183,9 @@ class _QueryPanel:
     def _exponentiate(self, count: Value, bases: list[Value], totals: list[Value]) -> list[Value]:
         for key in self.frame.code.loop(0, count, totals):
             row = self.memory.scores + key * self.width
-            powers = [exp_of_negative(score - base) for score, base in zip(read_vectors(row, len(bases)), bases)]
+            powers = [
+                exp2_of_negative((score - base) * LOG2_E) for score, base in zip(read_vectors(row, len(bases)), bases)
+            ]
             write_vectors(row, powers)
             totals[:] = [total + power for total, power in zip(totals, powers)]
         return totals
@@ -194,7 +199,9 @@ class _QueryPanel:
                 total * factor for total, factor in zip(read_vectors(sums, height * len(fading)), fading * height)
             ]
             rows = [start + (channel + row) * values.strides[-1] for row in range(height)]
-            panel.multiply(rows, count, totals, stride=values.strides[-2])
+            stride, most = values.strides[-2], count - count % 4
+            panel.multiply(rows, most, totals, multiple=4, stride=stride)
+            panel.from_round(most).multiply([row + most * stride for row in rows], count % 4, totals, stride=stride)
             write_vectors(sums, totals)
 
     def _store(self, inverses: Pointer) -> None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnpydelegate.nnapi import Array
-from nnpydelegate_backends.jit.cpu.codegen.integer import Factor
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
@@ -169,7 +168,7 @@ class BlockEmitter:
         step, vectors = self.step, self.block.vectors
         together = self.block.held_taps
         for first in range(0, len(slots), together):
-            uses: dict[tuple[int, int, int], list[tuple[int, list[Factor]]]] = {}
+            uses: dict[tuple[int, int, int], list[tuple[int, list[Value]]]] = {}
             for position in range(first, first + together):
                 factors = self._load_weights(weights + position * self.slot_size)
                 for pixel in range(tile.pixels):
@@ -200,7 +199,7 @@ class BlockEmitter:
             end = self.group
         return offset, max(0, -element), min(end, width * channels - element)
 
-    def _load_inputs(self, x: Pointer, begin: int, end: int) -> Factor:
+    def _load_inputs(self, x: Pointer, begin: int, end: int) -> Value:
         step = self.step
         if (begin, end) == (0, self.group):
             whole = x.as_type(np.int32) if step.quantized else x
@@ -208,11 +207,11 @@ class BlockEmitter:
         else:
             runs = [Run(begin, begin, end - begin)] if begin < end else []
             group = x.gather(runs, self.group, step.x.zero_point).bits_as("i32" if step.quantized else "float")
-        return self.format.factor(group.repeated(self.lanes), False)
+        return group.repeated(self.lanes)
 
-    def _load_weights(self, weights: Pointer) -> list[Factor]:
+    def _load_weights(self, weights: Pointer) -> list[Value]:
         vectors = self.block.vectors
-        return [self.format.factor(self.format.read(weights, 0, at, vectors), True) for at in range(vectors)]
+        return [self.format.read(weights, 0, at, vectors) for at in range(vectors)]
 
     def _unfolded(self, totals: list[Value]) -> list[tuple[list[Span], Value]]:
         """Sum the lanes that share a channel, which turns `fold` accumulators into one vector."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nnpydelegate.nnapi import Array
-from nnpydelegate_backends.jit.cpu.codegen.integer import Factor, dot, dot_factor, interleave
+from nnpydelegate_backends.jit.cpu.codegen.integer import dot, interleave
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
@@ -69,15 +69,13 @@ class DepthwiseKernel(Channelwise, Depthwise):
         return terms
 
     def _as_factors(self, weights: Array) -> Iterator[Array]:
-        """[columns, channels, rows of the band] as summands of [columns, vectors of a factor, channels, n]."""
+        """[columns, channels, rows of the band] as summands that the kernel can multiply by."""
         if not self.quantized:
-            yield weights[:, None]
-        elif self.target.widens_bytes:
-            yield np.stack([weights[..., 0::2], weights[..., 1::2]], axis=1).astype(np.int16)
+            yield weights
         else:
             while weights.any():  # what does not fit a byte takes another dot product
                 part = np.clip(weights, -128, 127).astype(np.int8)
-                yield part[:, None]
+                yield part
                 weights = weights - part
 
     def _by_chunk(self, array: Array) -> Array:
@@ -105,7 +103,7 @@ class DepthwiseKernel(Channelwise, Depthwise):
             for first in range(0, taps, TAPS_AT_ONCE):
                 columns = range(first, min(first + TAPS_AT_ONCE, taps))
                 factors = {
-                    (term, tap): self._load_weights(weights + (term * taps + tap) * size)
+                    (term, tap): (weights + (term * taps + tap) * size).read(size)
                     for term, _ in terms
                     for tap in columns
                 }
@@ -119,17 +117,9 @@ class DepthwiseKernel(Channelwise, Depthwise):
                             totals[row][vector] = self._add_product(totals[row][vector], inputs, factors[term, tap])
         return totals
 
-    def _load_weights(self, weights: Pointer) -> Factor:
-        lanes = self.target.lanes
-        if not self.quantized:
-            return (weights.read(lanes),)
-        if self.target.widens_bytes:
-            return weights.read(2 * lanes), (weights + 2 * lanes).read(2 * lanes)
-        return dot_factor(weights.read(4 * lanes), is_weight=True)
-
-    def _load(self, rows: list[Pointer], runs: Runs) -> Factor:
+    def _load(self, rows: list[Pointer], runs: Runs) -> Value:
         vectors = [row.gather(runs, self.target.lanes, self.padding_value) for row in rows]
-        return dot_factor(interleave(vectors), is_weight=False) if self.quantized else (vectors[0],)
+        return interleave(vectors) if self.quantized else vectors[0]
 
-    def _add_product(self, total: Value, inputs: Factor, weights: Factor) -> Value:
-        return dot(total, inputs, weights) if self.quantized else inputs[0].multiply_add(weights[0], total)
+    def _add_product(self, total: Value, inputs: Value, weights: Value) -> Value:
+        return dot(total, inputs, weights) if self.quantized else inputs.multiply_add(weights, total)

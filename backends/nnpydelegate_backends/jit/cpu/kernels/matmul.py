@@ -13,9 +13,10 @@ import numpy as np
 from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.formats import Format, format_for
+from nnpydelegate_backends.jit.cpu.formats import Format, PairedBytes, format_for
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
+from nnpydelegate_backends.jit.cpu.kernels.leftovers import MOST_ROW_VECTORS, Leftovers, pack_leftovers
 from nnpydelegate_backends.jit.cpu.kernels.panels import (
     Ahead,
     Panel,
@@ -30,6 +31,7 @@ from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.steps import MatMul
 from nnpydelegate_backends.jit.ir.views import View
+from nnpydelegate_backends.jit.target import CACHE_LINE
 
 BLOCK_SHARE, CHUNK_SHARE = 0.4, 0.125  # of the second-level cache, for the rows and for the weights in use
 STREAM_DISTANCE = 4096  # bytes ahead, where weights are read only once
@@ -44,6 +46,10 @@ class MatMulKernel(CpuKernel, MatMul):
         if isinstance(self.weights, View):
             return Format(self.target, self.weights.dtype)
         return format_for(self.target, self.x.dtype, self.weights, self.half_weights)
+
+    @property
+    def has_leftovers(self) -> bool:
+        return isinstance(self.format, PairedBytes)
 
     @cached_property
     def kinds(self) -> list[PanelKind]:
@@ -65,6 +71,8 @@ class MatMulKernel(CpuKernel, MatMul):
     @property
     def block_tiles(self) -> int:
         most = max(2, int(BLOCK_SHARE * self.target.l2_bytes) // (self.tile * self.x.shape[-1] * self.x.dtype.itemsize))
+        if self.has_leftovers:
+            most = min(most, MOST_ROW_VECTORS * self.target.lanes // self.tile)
         return -(-self.tiles // -(-self.tiles // most))
 
     @property
@@ -77,6 +85,11 @@ class MatMulKernel(CpuKernel, MatMul):
             math.gcd(self.rounds, 4),
         )
         return rounds + -rounds % multiple
+
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether each tile of a block has sums of its own, to go on from."""
+        return self.has_leftovers or self.chunk_rounds < self.rounds
 
     @property
     def units(self) -> int:
@@ -125,9 +138,9 @@ class MatMulKernel(CpuKernel, MatMul):
         if isinstance(weights, View):
             return []
         sources = [weights] if isinstance(weights, np.ndarray) else [weights.nibbles, weights.scales]
-        return [
-            Packed(f"panels of {self.target.panel_vectors} {self.format} {bool(self.zero_point)}", sources, self._pack)
-        ]
+        layout = f"panels of {self.target.panel_vectors} {self.format} {bool(self.zero_point)}"
+        leftovers = Packed("leftovers", sources, lambda: pack_leftovers(sources[0], self.target.lanes))
+        return [Packed(layout, sources, self._pack), *[leftovers] * self.has_leftovers]
 
     def _pack(self) -> Array:
         packed, start = np.empty(self.weight_bytes, np.uint8), 0
@@ -145,8 +158,11 @@ class MatMulKernel(CpuKernel, MatMul):
 
     def write_code(self, frame: Frame) -> None:
         code, tiles, widest = frame.code, self.tiles, self.kinds[0].vectors * self.target.vector_bytes
-        kept_tiles = 1 if self.chunk_rounds == self.rounds else self.block_tiles
-        sums = frame.scratch(np.uint8, kept_tiles * self.tile * widest)
+        block_rows = min(self.block_tiles * self.tile, self.out.shape[-2])
+        sums = frame.scratch(np.uint8, (block_rows + self.target.lanes if self.keeps_sums else self.tile) * widest)
+        leftovers = None
+        if self.has_leftovers:
+            leftovers = Leftovers.of(frame, frame.packed(self.packed[1], np.int32), block_rows, self.x.shape[-1])
         decoded = frame.scratch(np.uint8, (self.chunk_rounds * self.format.operands + self.target.lanes) * widest)
         packed = frame.packed(self.packed[0], np.uint8) if self.packed else None
         for batch in code.loop(frame.first_unit // tiles, (frame.end_unit + (tiles - 1)) // tiles):
@@ -154,9 +170,15 @@ class MatMulKernel(CpuKernel, MatMul):
             for block in code.loop(0, (end - first + (self.block_tiles - 1)) // self.block_tiles):
                 begin = first + block * self.block_tiles
                 rows = _RowBlock(self, frame, batch, begin, end.minimum(begin + self.block_tiles), sums, decoded)
+                if leftovers:
+                    leftovers.take_rows(self.x, begin * self.tile, (rows.end * self.tile).minimum(self.x.shape[0]) - 1)
                 for kind in self.kinds:
                     for panel in code.loop(frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)):
                         start = packed and packed + panel * self._panel_bytes(self.kinds[0])
+                        if leftovers and start:
+                            leftovers.start_sums(
+                                panel * self.kinds[0].vectors, kind.vectors, sums.as_type(np.int32), start
+                            )
                         rows.multiply(kind, panel * self.kinds[0].channels, start)
 
 
@@ -187,18 +209,33 @@ class _RowBlock:
                 ahead = Ahead(following + (tile - self.begin) * share, 1 / kernel.block_tiles)
                 if kernel.tiles == 1:
                     ahead = Ahead(panel.start + STREAM_DISTANCE, 1)
-                place = (tile - self.begin) * (kernel.tile * kind.vectors * kernel.target.vector_bytes * (chunks > 1))
+                place = (tile - self.begin) * (
+                    kernel.tile * kind.vectors * kernel.target.vector_bytes * kernel.keeps_sums
+                )
                 sums = (self.sums + place).as_type(np.float32 if format.element == "float" else np.int32)
                 add = partial(self._add_chunk, panel, chunk, rounds, sums, ahead if packed else None)
                 first_row, rest = (
                     self.batch * kernel.out.shape[-2] + tile * kernel.tile,
                     kernel.out.shape[-2] % kernel.tile,
                 )
+                if kernel.tiles > 1:
+                    with code.when(chunk.equals(chunks - 1)):
+                        self._prefetch_results(kind, channel, first_row)
                 for is_last in code.either(tile.equals(kernel.tiles - 1)) if rest else [False]:
                     add(first_row, rest if is_last else kernel.tile)
                 with code.when(chunk.equals(chunks - 1)):
                     count = (kernel.out.shape[-2] - tile * kernel.tile).minimum(kernel.tile)
                     self._store(kind, channel, first_row, count, sums, whole.from_round(kernel.rounds).start)
+
+    def _prefetch_results(self, kind: PanelKind, channel: Value, first: Value) -> None:
+        """The lines that a tile will store to, and its residuals, arrive while it multiplies."""
+        kernel, axes = self.kernel, len(self.kernel.out.shape) - 1
+        views = [view for view in (kernel.out, *kernel._operands) if view.strides[-1] == 1 and view.strides[-2]]
+        for row in self.frame.code.loop(0, kernel.tile):
+            for view in views:
+                start = self.frame.row(view, axes, first + row) + channel
+                for offset in range(0, kind.channels, CACHE_LINE // view.dtype.itemsize):
+                    (start + offset).prefetch()
 
     def _copied_weights(self, kind: PanelKind, channel: Value) -> Pointer:
         weights = self.kernel.weights
@@ -218,8 +255,8 @@ class _RowBlock:
         count: int,
     ) -> None:
         kernel, totals = self.kernel, panel.zeros(count)
-        if kernel.chunk_rounds < kernel.rounds:
-            for _ in self.frame.code.loop(0, chunk.minimum(1), totals):
+        if kernel.keeps_sums:
+            for _ in self.frame.code.loop(0, 1 if kernel.has_leftovers else chunk.minimum(1), totals):
                 totals[:] = read_vectors(sums, len(totals))
         offset = chunk * (kernel.chunk_rounds * kernel.format.depth)
         rows = [self.frame.row(kernel.x, len(kernel.x.shape) - 1, first + row) + offset for row in range(count)]

@@ -14,7 +14,7 @@ from nnpydelegate_backends.jit.cpu.kernels.cursor import Span
 from nnpydelegate_backends.jit.target import CACHE_LINE, Target
 
 MOST_TILE_ROWS = 8  # rows that lie a multiple of 4 KiB apart share one set of the first-level cache
-INSTRUCTIONS_PER_ITERATION = 48
+INSTRUCTIONS_PER_ITERATION = 100
 
 
 class PanelKind(NamedTuple):
@@ -130,7 +130,8 @@ class Panel:
             start = rows[row] if rows[row].dtype.kind == "f" else rows[row].as_type(np.int32)
             return (start + group).read().repeated(self.format.target.lanes)
 
-        self.format.add_round(totals, inputs, self.operand)
+        with self.start.code.in_order(self.format.instructions > 1):
+            self.format.add_round(totals, inputs, self.operand)
 
 
 def read_vectors(source: Pointer, count: int) -> list[Value]:

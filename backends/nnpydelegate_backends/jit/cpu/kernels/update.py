@@ -1,14 +1,17 @@
 """Replacing a slice of a tensor, such as one position of a key-value cache."""
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
 from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir.expr import Load
 from nnpydelegate_backends.jit.ir.steps import Update
-from nnpydelegate_backends.jit.ir.views import View
+
+UNROLL = 4
 
 
 @dataclass(eq=False)
@@ -33,14 +36,20 @@ class UpdateKernel(CpuKernel, Update):
         for unit in code.loop(frame.first_unit, frame.end_unit):
             whole = Cursor.at_row(frame, [out, self.x], axes, unit)
             with code.when(whole.pointers[out].address.differs(whole.pointers[self.x].address)):
-                self._copy(whole, self.x)
+                self._copy_differences(whole)
             place = Cursor.at_row(frame, [out], axes, unit)
             for axis in range(axes, len(out.shape)):
                 start = (frame.start(self.starts) + axis * self.starts.strides[0]).read().to("i64")
                 place = place.moved(axis - axes, start.clip(0, out.shape[axis] - self.update.shape[axis]))
             new = Cursor.at_row(frame, [self.update], axes, unit)
-            self._copy(Cursor(code, place.pointers | new.pointers, place.strides | new.strides, new.shape), self.update)
+            both = Cursor(code, place.pointers | new.pointers, place.strides | new.strides, new.shape)
+            for _, cursor, spans in both.all_vectors(UNROLL):
+                cursor.store(out, Load(self.update), [([span],) for span in spans])
 
-    def _copy(self, start: Cursor, source: View) -> None:
-        for _, cursor, spans in start.all_vectors(4):
-            cursor.store(self.out, Load(source), [([span],) for span in spans])
+    def _copy_differences(self, whole: Cursor) -> None:
+        """A cache's output mostly holds its input already, from the call before, and reading is cheaper than writing."""
+        for _, cursor, spans in whole.all_vectors(UNROLL):
+            pairs = ([cursor.evaluate(Load(view), [span]) for view in (self.out, self.x)] for span in spans)
+            differences = reduce(operator.or_, (old.bits_as("i32") ^ new.bits_as("i32") for old, new in pairs))
+            with whole.code.when(differences.differs(0).any_lane()):
+                cursor.store(self.out, Load(self.x), [([span],) for span in spans])
