@@ -5,8 +5,8 @@ from dataclasses import replace
 from nnpydelegate.execution.compiler import PartitionCompiler, weight_bytes
 from nnpydelegate.tflite.graph import Node, outside_inputs
 
-MOST_TIMED_BYTES = 64 * 2**20
-_SAMPLE_BYTES, _SAMPLE_NODES = 32 * 2**20, 200
+MOST_TIMED_BYTES = 32 * 2**20
+_SAMPLE_BYTES, _SAMPLE_NODES = 16 * 2**20, 120
 _LEAST_SHARE = 1 / 64  # of `_SAMPLE_BYTES`; with less, the layers that were left out are all that matters
 
 

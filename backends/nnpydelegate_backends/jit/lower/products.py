@@ -12,8 +12,8 @@ from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Int4Blocks, Operand
 from nnpydelegate.nnapi.quantization import scales_of
 from nnpydelegate_backends.jit.cpu.formats import saturating_pairs
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, saturate
-from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, MatMul
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, computed_as, saturate
+from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, Fold, MatMul, Reduction
 from nnpydelegate_backends.jit.ir.units import divisors
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
@@ -246,6 +246,9 @@ class Products:
     def convolve_depthwise(self, steps: Steps, x: View, out: View, rows: Window, columns: Window) -> None:
         weights, bias = self.weights[..., 0].transpose(1, 2, 0), self.bias
         total: Expr = Result()
+        is_plain = all((each.before, each.dilation) == (0, 1) for each in (rows, columns))
+        if out.shape[1:3] == (1, 1) and x.shape[1:3] == weights.shape[:2] and is_plain:
+            return self._sum_whole_window(steps, x, out, weights)
         if x.dtype.kind == "f":
             self._require_finite(x, out, rows, columns)
         elif steps.target.widens_bytes:  # floats are as fast there, and exact up to 2^24
@@ -254,6 +257,14 @@ class Products:
         else:
             weights, bias = weights.astype(np.int16) - self.zero_point, self._integer_bias(x)
         steps.add(Depthwise(out, self.finished(total, out), x, rows, columns, weights, bias))
+
+    def _sum_whole_window(self, steps: Steps, x: View, out: View, weights: Array) -> None:
+        """A streaming model's layers make one pixel at a time."""
+        element, out = computed_as(x.dtype), out.reshaped((out.shape[0], out.shape[3]))
+        factors = np.ascontiguousarray(weights, np.float32 if element == "float" else np.int32) - self.zero_point
+        inputs, taps = (each.transposed((0, 3, 1, 2)) for each in (x, View.constant(factors).broadcast(x.shape)))
+        value = self.finished(Result() + per_channel(self.bias, out), out)
+        steps.add(Reduction(out, value, centred(inputs) * Load(taps), Fold("add", element, 0)))
 
 
 def _filters(weights: Array | None, channel_axis: int) -> Array:

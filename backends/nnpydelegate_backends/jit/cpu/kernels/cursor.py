@@ -15,7 +15,7 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.primitives import evaluate
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
-from nnpydelegate_backends.jit.ir.expr import Expr, Saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Saturate
 from nnpydelegate_backends.jit.ir.views import View, coalesce
 
 
@@ -27,6 +27,8 @@ class Span(NamedTuple):
     channel: int
     length: int
 
+
+_BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 
 Spans = Sequence[Span]
 Vectors = Sequence[tuple[Spans, Value] | tuple[Spans]]
@@ -99,6 +101,8 @@ class Cursor:
     def store(self, out: View, root: Expr, vectors: Vectors) -> None:
         """Evaluate and store vectors, each given by its spans and the kernel's result for them."""
         pointer = self.pointers[out]
+        if source := _copied_bytes(out, root):
+            return self._copy_bytes(out, source, vectors)
         if out.dtype == np.int16 and isinstance(root, Saturate) and self.code.target.is_x86 and _fits_words(root):
             return self._store_narrowed(out, root, vectors, 2)
         if out.dtype.itemsize > 1 or not isinstance(root, Saturate):
@@ -115,9 +119,28 @@ class Cursor:
                 packed = narrow_to_words(values, root.offset, root.low, root.high)
             else:
                 packed = narrow_to_bytes(values, root.offset, root.low, root.high, signed=out.dtype.kind == "i")
-            lanes = self.code.target.lanes
-            runs = [run for i, (spans, *_) in enumerate(some) for run in self.runs(out, spans, i * lanes)]
-            self.pointers[out].scatter(packed, runs)
+            self.pointers[out].scatter(packed, self._joined_runs(out, some))
+
+    def _copy_bytes(self, out: View, source: View, vectors: Vectors) -> None:
+        for first in range(0, len(vectors), 4):
+            some = vectors[first : first + 4]
+            raw = self.pointers[source].gather(self._joined_runs(source, some), self.code.target.vector_bytes)
+            self.pointers[out].scatter(raw if source.dtype == out.dtype else raw ^ 0x80, self._joined_runs(out, some))
+
+    def _joined_runs(self, view: View, vectors: Vectors) -> list[Run]:
+        lanes = self.code.target.lanes
+        return [run for at, (spans, *_) in enumerate(vectors) for run in self.runs(view, spans, at * lanes)]
+
+
+def _copied_bytes(out: View, root: Expr) -> View | None:
+    """The source, if bytes are only copied, or shifted between int8 and uint8."""
+    load = root.argument if isinstance(root, Saturate) else root
+    if not isinstance(load, Load) or not {out.dtype, load.view.dtype} <= _BYTES or load.view.strides[-1:] != (1,):
+        return None
+    if not isinstance(root, Saturate):
+        return load.view if load.view.dtype == out.dtype else None
+    limits, offset = np.iinfo(out.dtype), np.iinfo(out.dtype).min - np.iinfo(load.view.dtype).min
+    return load.view if (root.offset, root.low, root.high) == (offset, limits.min, limits.max) else None
 
 
 def _fits_words(root: Saturate) -> bool:
