@@ -72,6 +72,13 @@ def test_a_special_value_reaches_only_the_outputs_that_depend_on_it(target, spec
     assert_like_the_reference(target, b.build(outputs), [values], atol=1e-5, overflows=True)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_gelu(target):
+    b, values = ModelBuilder(), np.float32([*SPECIAL, *np.linspace(-25, 25, 2001)])
+    model = b.build(b.op("GELU", [b.input(values.shape)], values.shape))
+    assert_like_the_reference(target, model, [values], atol=3e-7)
+
+
 def test_the_callers_floating_point_mode_is_left_alone():
     x, y = (nnapi.Operand(nnapi.OperandType.TENSOR_FLOAT32, (4,)) for _ in range(2))
     model = nnapi.Model((nnapi.make_operation(nnapi.Op.NEG, [x], [y]),), (x,), (y,))

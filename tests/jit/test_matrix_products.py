@@ -13,11 +13,18 @@ from support.runtime import distance
 
 pytestmark = pytest.mark.one_runtime
 
-SIZES = [(1, 160, 78), (41, 416, 94)]  # rows, depth, channels
+SIZES = [(1, 288, 78), (59, 416, 94)]  # rows, depth, channels
 
 
 def integers(most, *shape):
     return np.random.default_rng(shape).integers(-most, most + 1, shape).astype(np.int8)
+
+
+def bell_shaped(*shape):
+    """As trained weights are: few neighbours would saturate a sum of 16 bits, but some do, at either end."""
+    values = np.clip(np.rint(normal(*shape, scale=35)), -127, 127).astype(np.int8)
+    values[::7, -2:], values[1::7, :2] = 127, -127
+    return values
 
 
 def scales(*shape):
@@ -28,6 +35,7 @@ def scales(*shape):
 WEIGHTS = {
     "float32": lambda b, n, k: normal(n, k),
     "hybrid": lambda b, n, k: b.constant(integers(127, n, k), scales(n), 0, 0),
+    "trained": lambda b, n, k: b.constant(bell_shaped(n, k), scales(n), 0, 0),
     "blocks": lambda b, n, k: b.int4_constant(integers(7, n, k) - (integers(1, n, k) > 0), scales(n, k // 32)),
     "rows of int4": lambda b, n, k: b.int4_constant(integers(7, n, k), scales(n)),
 }
@@ -57,7 +65,7 @@ def test_float_data(target, kind):
 def test_quantized_data_and_a_depth_that_is_odd(target):
     b, backend, outputs = ModelBuilder(), in_small_caches(target), []
     for rows, depth, channels in [(2, 131, 31), (13, 1027, 78)]:
-        weights = b.constant(integers(127, channels, depth), scales(channels), 0, 0)
+        weights = b.constant(bell_shaped(channels, depth), scales(channels), 0, 0)
         bias = b.constant(integers(127, channels).astype(np.int32) * 50, scales(channels) * 0.1, 0, 0)
         x = b.input([rows, depth], "int8", 0.1, -20)
         outputs.append(b.op("FULLY_CONNECTED", [x, weights, bias], [rows, channels], scale=2.0, zero_point=3))
@@ -116,3 +124,21 @@ def test_an_embedding_table_is_decoded_a_row_at_a_time(kind):
     model = b.build(b.op("EMBEDDING_LOOKUP", [b.input([3], "int32"), WEIGHTS[kind](b, 200, 96)], [3, 96], "float32"))
     np.testing.assert_allclose(*compared(model, backend, [np.int32([199, 0, 7])])[0], rtol=1e-6)
     assert len(backend.rendered[-1].artifact.constants) < 1.2 * 200 * 96
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_convolutions_with_many_weights_multiply_their_patches(dtype):
+    b, backend, outputs = ModelBuilder(), backend_for(HOST, threads=2), []
+    for image, filter_, out, options in [
+        ([2, 5, 6], (3, 3, 128), [2, 3, 3], {"stride_h": 2, "stride_w": 2}),
+        ([1, 1, 21], (1, 3, 384), [1, 1, 10], {"stride_w": 2, "padding": 1}),
+    ]:
+        x = b.input([*image, filter_[2]], dtype, *[0.1, 7] * (dtype == "int8"))
+        operands = [normal(128, *filter_), normal(128)]
+        if dtype == "int8":
+            bias = integers(127, 128).astype(np.int32) * 99
+            operands = [b.constant(integers(127, 128, *filter_), 0.001), b.constant(bias, 1e-4)]
+        outputs.append(b.op("CONV_2D", [x, *operands], [*out, 128], scale=x.quantization and 0.5, **options))
+    for pair in compared(b.build(outputs), backend):
+        assert distance(*pair) < 1e-6
+    assert labels(backend).count("MatMul") == 2

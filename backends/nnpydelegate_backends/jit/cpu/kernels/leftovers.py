@@ -18,6 +18,8 @@ from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
 MOST_ROW_VECTORS = 3
+FETCHED_SHARE = 0.5  # about this much of a panel is fetched while its leftovers are applied, a line for each
+_ENTRIES_AHEAD = 256
 
 
 def pack_leftovers(weights: Array, lanes: int) -> Array:
@@ -67,8 +69,8 @@ class Leftovers:
                 write_vectors(self.sums + lane * width, [code.splat("i32", 0)] * self.vectors)
             begin, end = ((self.table + first_vector + vector + side).read().to("i64") for side in (0, 1))
             for position in code.loop(begin, end):
-                for line in (0, CACHE_LINE):
-                    (upcoming + (position - panel_start) * (2 * CACHE_LINE) + line).prefetch()
+                (upcoming + (position - panel_start) * CACHE_LINE).prefetch()
+                (self.table + position + _ENTRIES_AHEAD).prefetch()
                 self._add((self.table + position).read())
             for rows in code.loop(0, self.vectors):
                 square = transposed([(self.sums + rows * lanes + lane * width).read(lanes) for lane in range(lanes)])

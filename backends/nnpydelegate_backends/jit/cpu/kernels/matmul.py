@@ -16,7 +16,7 @@ from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.formats import Format, PairedBytes, format_for
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
-from nnpydelegate_backends.jit.cpu.kernels.leftovers import MOST_ROW_VECTORS, Leftovers, pack_leftovers
+from nnpydelegate_backends.jit.cpu.kernels.leftovers import FETCHED_SHARE, MOST_ROW_VECTORS, Leftovers, pack_leftovers
 from nnpydelegate_backends.jit.cpu.kernels.panels import (
     Ahead,
     Panel,
@@ -177,7 +177,10 @@ class MatMulKernel(CpuKernel, MatMul):
                         start = packed and packed + panel * self._panel_bytes(self.kinds[0])
                         if leftovers and start:
                             leftovers.start_sums(
-                                panel * self.kinds[0].vectors, kind.vectors, sums.as_type(np.int32), start
+                                panel * self.kinds[0].vectors,
+                                kind.vectors,
+                                sums.as_type(np.int32),
+                                start + STREAM_DISTANCE,
                             )
                         rows.multiply(kind, panel * self.kinds[0].channels, start)
 
@@ -208,7 +211,8 @@ class _RowBlock:
                 share = -(-size * whole.round_bytes // kernel.block_tiles)
                 ahead = Ahead(following + (tile - self.begin) * share, 1 / kernel.block_tiles)
                 if kernel.tiles == 1:
-                    ahead = Ahead(panel.start + STREAM_DISTANCE, 1)
+                    fetched = FETCHED_SHARE * kernel.has_leftovers
+                    ahead = Ahead(panel.start + (STREAM_DISTANCE + int(fetched * share)), 1 - fetched)
                 place = (tile - self.begin) * (
                     kernel.tile * kind.vectors * kernel.target.vector_bytes * kernel.keeps_sums
                 )
