@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from nnpydelegate.testing import ModelBuilder
-from nnpydelegate_backends.jit.target import TARGETS
 from support import jit_checks
-from support.jit_checks import HOST, labels
+from support.jit_checks import HOST, TARGETS, labels
 from support.jit_harness import backend_for
 from support.networks import Network
 from support.runtime import distance, seeded_inputs
 
 # Staying in float32, or quantizing in the other way, is 2e-3 or more off. A few inputs may round the other way.
 TOLERANCE = 2e-4
+
+pytestmark = pytest.mark.one_runtime
 
 
 def weights(b, shape, per_channel=True):

@@ -13,7 +13,7 @@ from nnpydelegate.testing.vectors import run_case
 from nnpydelegate.tflite.reader import read_model
 from nnpydelegate.tflite.writer import write_model
 from nnpydelegate_backends.jit import JitBackend
-from support.data import MODEL_NAMES, data_path, model_path
+from support.data import EXHAUSTIVE, MODEL_NAMES, data_path, model_path
 from support.delegation import owners
 from support.runtime import (
     Interpreter,
@@ -31,12 +31,13 @@ from support.runtime import (
 
 @pytest.mark.one_runtime
 def test_android_vectors():
+    """A relaxed vector repeats its float32 twin, with a wider tolerance."""
     backend, counts = JitBackend(), Counter()
-    for case in load_cases(data_path("cts/cases.jsonl.gz")):
+    for case in (case for case in load_cases(data_path("cts/cases.jsonl.gz")) if EXHAUSTIVE or not case.relaxed):
         outcome = run_case(backend, case, constant_weights="conv" in case.name or "fully_connected" in case.name)
         assert outcome.status != "failed", outcome
         counts[outcome.status] += 1
-    assert counts["passed"] > 1600
+    assert counts["passed"] > 1200
 
 
 @pytest.mark.one_runtime

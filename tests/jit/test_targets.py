@@ -8,10 +8,10 @@ from ai_edge_litert import interpreter as litert
 
 import nnpydelegate as nd
 from nnpydelegate_backends.jit.native.host import host_targets
-from nnpydelegate_backends.jit.target import TARGETS
 from support.cases import check_op
 from support.delegation import owners
 from support.graphs import ANY, IMAGES, Graph
+from support.jit_checks import TARGETS
 from support.jit_harness import backend_for
 from support.networks import Network
 from support.runtime import OpResolverType, allocated, distance, run, run_reference_kernels, seeded_inputs

@@ -5,6 +5,7 @@ import pytest
 from nnpydelegate.mapping.registry import all_mappings
 from support.cases import DRAWERS, check_op
 from support.extras import extra_backend
+from support.runtime import RUNTIME
 
 OPS = sorted(DRAWERS)
 CALLERS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")  # these need subgraphs: see test_subgraphs.py
@@ -16,7 +17,9 @@ def test_every_builtin_mapping_has_cases():
 
 @pytest.mark.parametrize("op", OPS)
 def test_reference(op):
-    counts = check_op("reference", op, examples=6, android=True)
+    """The levels do not depend on the runtime. The layout of each op's options does."""
+    is_newest = RUNTIME == "ai_edge_litert"
+    counts = check_op("reference", op, examples=6 if is_newest else 3, android=is_newest)
     assert counts["claimed"]
     assert not counts["declined"]
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from support.data import MODEL_NAMES, model_path
+from support.data import MODEL_NAMES, in_turn, model_path
 from support.runtime import accuracy_rule, allocated, assert_accurate, run, skip_without_a_judge
 
-# Resource variables, control flow, FFT and custom ops.
-MAY_STAY = {"ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE", "WHILE", "RFFT2D", "COMPLEX_ABS"}
+# Resource variables, FFT and custom ops.
+MAY_STAY = {"ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE", "RFFT2D", "COMPLEX_ABS"}
 MAY_STAY |= {"TFLite_Detection_PostProcess"}
-ANDROID_LEVELS = [pytest.param(level, marks=pytest.mark.one_runtime) for level in (27, 28, 29, 30)]
+LEVELS = [(name, level) for name in MODEL_NAMES for level in (nd.EXTENDED, *in_turn(name, (27, 28, 29, 30), 1))]
 
 
 def wrapped(name, level):
@@ -26,8 +26,8 @@ def planned_nodes(name, level=None):
     return nd.analyze(model_path(name), backends=["reference"], feature_level=level).nodes
 
 
-@pytest.mark.parametrize("level", [nd.EXTENDED, *ANDROID_LEVELS])
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.one_runtime
+@pytest.mark.parametrize(("name", "level"), LEVELS)
 def test_accuracy(name, level):
     interpreter = wrapped(name, level)
     assert_accurate(name, interpreter)
@@ -49,8 +49,7 @@ def test_extended_claims_nearly_everything():
     for name in MODEL_NAMES:
         nodes = planned_nodes(name)
         shares.append(statistics.mean(node["backend"] is not None for node in nodes))
-        # The loop body of the GRU has run-time shapes, and yamnet reshapes complex numbers.
-        if name not in ("precise_gru_while_float32", "yamnet_int8"):
+        if name != "yamnet_int8":  # it reshapes complex numbers
             assert {node["op"] for node in nodes if node["backend"] is None} <= MAY_STAY, name
     assert statistics.mean(shares) >= 0.95
 

@@ -3,7 +3,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.nnapi.levels import LEVELS
 from nnpydelegate.report import FORMATS
-from support.data import MODEL_NAMES, model_path
+from support.data import MODEL_NAMES, in_turn, model_path
 from support.planning import Claiming, Idle
 from support.reasons import foreign_words
 from support.runtime import Interpreter
@@ -11,11 +11,11 @@ from support.runtime import Interpreter
 
 @pytest.mark.one_runtime
 @pytest.mark.parametrize("name", MODEL_NAMES)
-def test_analyze_explains_every_cpu_node_and_agrees_with_wrap_at_every_level(name):
+def test_analyze_explains_every_cpu_node_and_agrees_with_wrap(name):
     path = model_path(name)
     backends = [Idle("picky", declines=["ADD", "RESHAPE"], level=29), Idle("rest", declines=["SOFTMAX"])]
     interpreter = Interpreter(str(path))
-    for level in (level for level in LEVELS if level not in (31, 1000008)):  # those two add nothing
+    for level in in_turn(name, LEVELS, 3):
         predicted = nd.analyze(path, backends=backends, feature_level=level)
         actual = nd.get_report(nd.wrap(interpreter, backends=backends, feature_level=level))
         assert all(node["reasons"] for node in predicted.nodes if node["backend"] is None), level

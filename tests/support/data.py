@@ -7,6 +7,7 @@ import pytest
 
 VARIABLE = "NNPYDELEGATE_TEST_DATA"
 ROOT = Path(os.environ[VARIABLE]) if os.environ.get(VARIABLE) else None
+EXHAUSTIVE = bool(os.environ.get("NNPYDELEGATE_TEST_SLOW"))
 
 
 def data_path(relative):
@@ -25,3 +26,13 @@ def model_path(name):
 
 # Without data, one placeholder keeps parametrized tests visible as skipped.
 MODEL_NAMES = (sorted(path.stem for path in ROOT.glob("models/*.tflite")) if ROOT else []) or ["any_model"]
+
+
+def in_turn(name, choices, count):
+    """A model's share of some choices. The models take turns, so that between them they cover all."""
+    first = MODEL_NAMES.index(name)
+    return (
+        [choices[(first + at * len(choices) // count) % len(choices)] for at in range(count)]
+        if not EXHAUSTIVE
+        else choices
+    )

@@ -5,9 +5,12 @@ from ai_edge_litert import interpreter as litert
 
 import nnpydelegate as nd
 from nnpydelegate_backends.jit.native.host import host_targets
+from nnpydelegate_backends.jit.target import TARGETS as ALL_TARGETS
 from support.delegation import owners
 from support.runtime import run, seeded_inputs
 
+# bfloat16 changes nothing without allow_fp16.
+TARGETS = [name for name, target in ALL_TARGETS.items() if not target.has_bfloat]
 HOST = host_targets()[0].name
 # Between them: wide and narrow vectors, and bytes with and without a dot product.
 UNLIKE_TARGETS = list(dict.fromkeys([HOST, "avx2", "neon-dot"]))

@@ -1,19 +1,16 @@
 """What differs from the reference kernels without being wrong."""
 
-import os
-
 import numpy as np
 import pytest
 
 import nnpydelegate as nd
 from support import sample_models
-from support.data import MODEL_NAMES, model_path
+from support.data import EXHAUSTIVE, MODEL_NAMES, model_path
 from support.extremes import EXTREMES
 from support.spoilers import Spoiler, of_type
 
 # Compiling every node of every model alone takes minutes, so by default one small model stands for each kind.
 SMALL = ("dtln", "kws", "lstm_mnist", "nnse", "precise_gru", "resnet8", "any_model")
-EVERY_MODEL = bool(os.environ.get("NNPYDELEGATE_TEST_SLOW"))
 
 
 def assert_clean(model, checked, inputs=None, **options):
@@ -24,7 +21,7 @@ def assert_clean(model, checked, inputs=None, **options):
 
 
 @pytest.mark.parametrize("backends", [["reference"], None], ids=["reference", "default"])
-@pytest.mark.parametrize("name", [name for name in MODEL_NAMES if EVERY_MODEL or name.startswith(SMALL)])
+@pytest.mark.parametrize("name", [name for name in MODEL_NAMES if EXHAUSTIVE or name.startswith(SMALL)])
 def test_real_models_on_the_built_in_backends(name, backends):
     assert_clean(model_path(name), 1, backends=backends)
 
