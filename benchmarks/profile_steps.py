@@ -47,7 +47,7 @@ def describe(step: CpuKernel) -> str:
         text += f" fold {step.tiling.fold} " + " ".join(f"{each.pixels}x{each.vectors}" for each in step.tiling.blocks)
     if isinstance(step, WinogradKernel):
         text += f" tiles of {step.cut.transforms.outputs}, {step.cut.bands} bands"
-    return text + (f" depth {step.x.shape[-1]}" if isinstance(step, steps.MatMul) else "")
+    return text + (f" depth {step.x.shape[-1]}" if isinstance(step, steps.MatrixProduct) else "")
 
 
 def main() -> None:

@@ -144,7 +144,7 @@ class PairedBytes(Bytes):
         return integer.add_paired_products(total, inputs, weights)
 
 
-class Words(Format):
+class PairedWords(Format):
     """int16 inputs, for x86 without a dot product of bytes. The weights are stored as int8 or int16."""
 
     group = depth = 2
@@ -234,7 +234,7 @@ def format_for(target: Target, x: np.dtype[Any], weights: Array | Int4Blocks, ha
         return BFloats(target, x)
     if x.kind == "f":
         return Format(target, np.dtype(np.float16) if half_weights else weights.dtype)
-    return (Words if x == np.int16 else PairedBytes if target.widens_bytes else Bytes)(target, weights.dtype)
+    return (PairedWords if x == np.int16 else PairedBytes if target.widens_bytes else Bytes)(target, weights.dtype)
 
 
 def saturating_pairs(weights: Array) -> Array:

@@ -81,14 +81,14 @@ class Depthwise(Windowed):
 
 
 @dataclass(eq=False)
-class Pool(Windowed):
+class Pooling(Windowed):
     """The sum or the maximum of each window, padding left out."""
 
     takes_maximum: bool
 
 
 @dataclass(eq=False)
-class MatMul(Step):
+class MatrixProduct(Step):
     """`x` is [batches..., rows, depth] and `out` is [batches..., rows, channels].
 
     `weights` is a constant [channels, depth] as it is stored, or a view [batches..., depth, channels]. Where `x` is
@@ -119,7 +119,7 @@ class Attention(Step):
 
 
 @dataclass(eq=False)
-class Gather(Step):
+class Picking(Step):
     """`out` is [batches, outer, picks, inner], and `x` is [batches, outer, indexed axes..., inner].
 
     `indexes` is [batches, picks, indexed axes]. One that is out of range fails the run.

@@ -7,7 +7,7 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Array, Op, Operand, Operation, Shape
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result
-from nnpydelegate_backends.jit.ir.steps import Gather, Update
+from nnpydelegate_backends.jit.ir.steps import Picking, Update
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.movement import moved_input, sliced
 from nnpydelegate_backends.jit.lower.quantization import converted
@@ -15,9 +15,9 @@ from nnpydelegate_backends.jit.lower.steps import Steps, lowers
 
 
 def gathered(steps: Steps, x: View, indexes: View) -> View:
-    """With the shapes that `Gather` describes."""
+    """With the shapes that `Picking` describes."""
     out = View.temporary(x.dtype, (*x.shape[:2], indexes.shape[1], x.shape[-1]), x.scale, x.zero_point)
-    return steps.add(Gather(out, Result(), x, indexes))
+    return steps.add(Picking(out, Result(), x, indexes))
 
 
 def _stored_rows(steps: Steps, table: Operand, indexes: View) -> View | None:

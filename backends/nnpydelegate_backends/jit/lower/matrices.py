@@ -5,7 +5,7 @@ import math
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Op, Operand, Operation
 from nnpydelegate_backends.jit.ir.expr import Result
-from nnpydelegate_backends.jit.ir.steps import MatMul
+from nnpydelegate_backends.jit.ir.steps import MatrixProduct
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.lower.products import Products, as_float
 from nnpydelegate_backends.jit.lower.quantization import from_real
@@ -46,4 +46,4 @@ def matrix_product(steps: Steps, op: Operation) -> None:
     x, batches = steps.for_kernel(x), out.shape[:-2]
     value = from_real(Result() * (steps.view(a).scale * steps.view(b).scale), out) if out.scale else Result()
     x, weights = (each.broadcast((*batches, *each.shape[-2:])) for each in (x, weights))
-    steps.bind(output, steps.add(MatMul(out, value, x, weights)))
+    steps.bind(output, steps.add(MatrixProduct(out, value, x, weights)))

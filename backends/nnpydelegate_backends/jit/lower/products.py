@@ -13,7 +13,7 @@ from nnpydelegate.nnapi import Activation, Array, Int4Blocks, Operand
 from nnpydelegate.nnapi.quantization import scales_of
 from nnpydelegate_backends.jit.cpu.formats import saturating_pairs
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, computed_as, saturate
-from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, Fold, MatMul, Reduction
+from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, Fold, MatrixProduct, Reduction
 from nnpydelegate_backends.jit.ir.units import divisors
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
@@ -206,7 +206,7 @@ class Products:
                 halves = not steps.target.has_bfloat
                 x = x if halves else _whole_groups(steps, steps.shared(_as_bfloats, x))
             value = self.finished(Result() + per_channel(bias, out) if bias.any() else Result(), out)
-        steps.add(MatMul(out, value, x, self.blocks or matrix, zero_point, halves))
+        steps.add(MatrixProduct(out, value, x, self.blocks or matrix, zero_point, halves))
 
     def convolve(self, steps: Steps, x: View, out: View, rows: Window, columns: Window) -> None:
         if self.dynamic:

@@ -9,7 +9,7 @@ from nnpydelegate.nnapi import Array, Op, Operation
 from nnpydelegate.nnapi.params import Resize
 from nnpydelegate.nnapi.positions import bilinear_positions, nearest_positions
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, saturate
-from nnpydelegate_backends.jit.ir.steps import FRACTION_BITS, Bilinear, Pool, Reduction, Samples
+from nnpydelegate_backends.jit.ir.steps import FRACTION_BITS, Bilinear, Pooling, Reduction, Samples
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.ir.window import Window
 from nnpydelegate_backends.jit.lower.indexing import gathered
@@ -66,7 +66,7 @@ def pool(steps: Steps, op: Operation) -> None:
     else:
         value = activated(Result(), out, output, params.activation)
     if rows.size * columns.size <= MOST_UNROLLED_POOL and out.shape[1:3] != (1, 1):
-        steps.add(Pool(out, value, x, rows, columns, takes_maximum))
+        steps.add(Pooling(out, value, x, rows, columns, takes_maximum))
     else:
         fold = fold_of("REDUCE_MAX" if takes_maximum else "REDUCE_SUM", x)
         paddings = rows.padding(x.shape[1], out.shape[1]), columns.padding(x.shape[2], out.shape[2])

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Apply, Expr, Load, Result
-from nnpydelegate_backends.jit.ir.steps import Attention, Elementwise, Fold, MatMul, Reduction, RowSoftmax, Step
+from nnpydelegate_backends.jit.ir.steps import Attention, Elementwise, Fold, MatrixProduct, Reduction, RowSoftmax, Step
 from nnpydelegate_backends.jit.ir.views import Buffer, View
 
 # A key is hidden if its mask is this far below the query's highest. No score makes up for that.
@@ -32,24 +32,24 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
     preparations = _Preparations()
     replacements: dict[Step, list[Step]] = {}
     for second in filter(_is_product_of_tensors, steps):
-        assert isinstance(second, MatMul)
+        assert isinstance(second, MatrixProduct)
         softmax = private_writer(second.x)
         if not isinstance(softmax, RowSoftmax) or softmax.logarithmic or not isinstance(softmax.value, Result):
             continue
         for scores in expr.views(softmax.source):
             first = private_writer(scores)
-            if isinstance(first, MatMul) and (fused := _fused(first, scores, softmax, second, preparations)):
+            if isinstance(first, MatrixProduct) and (fused := _fused(first, scores, softmax, second, preparations)):
                 replacements |= {first: [], softmax: [], second: fused}
                 break
     return [each for step in steps for each in replacements.get(step, [step])]
 
 
 def _is_product_of_tensors(step: Step) -> bool:
-    return isinstance(step, MatMul) and isinstance(step.weights, View)
+    return isinstance(step, MatrixProduct) and isinstance(step.weights, View)
 
 
 def _fused(
-    first: MatMul, scores: View, softmax: RowSoftmax, second: MatMul, preparations: "_Preparations"
+    first: MatrixProduct, scores: View, softmax: RowSoftmax, second: MatrixProduct, preparations: "_Preparations"
 ) -> list[Step] | None:
     keys, values, matrix = first.weights, second.weights, first.out.shape[-2:]
     if not isinstance(keys, View) or not isinstance(values, View) or expr.views(first.value):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Load, Result
-from nnpydelegate_backends.jit.ir.steps import Convolution, Elementwise, MatMul, Step
+from nnpydelegate_backends.jit.ir.steps import Convolution, Elementwise, MatrixProduct, Step
 from nnpydelegate_backends.jit.ir.views import View, borders
 
 FEWEST_WEIGHTS = 2**17
@@ -55,4 +55,7 @@ def _as_product(step: Convolution) -> list[Step] | None:
     value = expr.readdress(step.value, lambda view: view.reshaped((pixels, channels)))
     bias = Load(View.constant(step.bias).broadcast((pixels, channels)))
     value = expr.substitute(value, {node: Result() + bias for node in expr.nodes(value) if isinstance(node, Result)})
-    return [*added, MatMul(out.reshaped((pixels, channels)), value, matrix, step.weights.reshape(channels, depth))]
+    return [
+        *added,
+        MatrixProduct(out.reshaped((pixels, channels)), value, matrix, step.weights.reshape(channels, depth)),
+    ]

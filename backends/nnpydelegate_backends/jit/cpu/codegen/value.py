@@ -265,8 +265,5 @@ class Instructions:
 
     def assembly(self, text: str, constraints: str, *operands: Value) -> Value:
         """Instructions without side effects, whose result has the type of the first operand."""
-        type = operands[0].type
-        return self.emit(
-            type,
-            f'call {type} asm {"sideeffect " * self.keeps_order}"{text}", "{constraints}"({", ".join(map(str, operands))})',
-        )
+        type, listed = operands[0].type, ", ".join(map(str, operands))
+        return self.emit(type, f'call {type} asm {"sideeffect " * self.keeps_order}"{text}", "{constraints}"({listed})')

@@ -10,7 +10,7 @@ from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
 from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.expr import Load
-from nnpydelegate_backends.jit.ir.steps import Gather
+from nnpydelegate_backends.jit.ir.steps import Picking
 from nnpydelegate_backends.jit.ir.views import Buffer, View
 
 # A word of the arena that a kernel sets when an index is out of range.
@@ -18,7 +18,7 @@ BAD_INDEX = Buffer(np.dtype(np.int32), 1)
 
 
 @dataclass(eq=False)
-class GatherKernel(CpuKernel, Gather):
+class GatherKernel(CpuKernel, Picking):
     @property
     def units(self) -> int:
         return math.prod(self.out.shape[:3])

@@ -29,7 +29,7 @@ from nnpydelegate_backends.jit.cpu.kernels.panels import (
 )
 from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
 from nnpydelegate_backends.jit.ir import expr
-from nnpydelegate_backends.jit.ir.steps import MatMul
+from nnpydelegate_backends.jit.ir.steps import MatrixProduct
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
@@ -38,7 +38,7 @@ STREAM_DISTANCE = 4096  # bytes ahead, where weights are read only once
 
 
 @dataclass(eq=False)
-class MatMulKernel(CpuKernel, MatMul):
+class MatMulKernel(CpuKernel, MatrixProduct):
     """A unit is a tile of rows, and a part is a panel."""
 
     @cached_property

@@ -8,11 +8,11 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.channelwise import Channelwise, Patch
-from nnpydelegate_backends.jit.ir.steps import Pool
+from nnpydelegate_backends.jit.ir.steps import Pooling
 
 
 @dataclass(eq=False)
-class PoolKernel(Channelwise, Pool):
+class PoolKernel(Channelwise, Pooling):
     @property
     def padding_value(self) -> float:
         if not self.takes_maximum:

@@ -47,7 +47,7 @@ class UpdateKernel(CpuKernel, Update):
                 cursor.store(out, Load(self.update), [([span],) for span in spans])
 
     def _copy_differences(self, whole: Cursor) -> None:
-        """A cache's output mostly holds its input already, from the call before, and reading is cheaper than writing."""
+        """A cache's output mostly holds its input already, from the last call, and reading is cheaper than writing."""
         for _, cursor, spans in whole.all_vectors(UNROLL):
             pairs = ([cursor.evaluate(Load(view), [span]) for view in (self.out, self.x)] for span in spans)
             differences = reduce(operator.or_, (old.bits_as("i32") ^ new.bits_as("i32") for old, new in pairs))

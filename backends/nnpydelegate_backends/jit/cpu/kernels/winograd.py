@@ -12,7 +12,7 @@ import numpy as np
 
 from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.formats import Format, Words
+from nnpydelegate_backends.jit.cpu.formats import Format, PairedWords
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
 from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor, Span
 from nnpydelegate_backends.jit.cpu.kernels.folding import Folder
@@ -52,7 +52,7 @@ class WinogradKernel(CpuKernel, Convolution):
 
     @property
     def format(self) -> Format:
-        return (Format if self.x.dtype.kind == "f" else Words)(self.target, self.x.dtype)
+        return (Format if self.x.dtype.kind == "f" else PairedWords)(self.target, self.x.dtype)
 
     @property
     def kinds(self) -> list[PanelKind]:
