@@ -1,16 +1,22 @@
 """What a key in the cache or in a compiled file stands for: all that a backend's `compile` can see."""
 
 import inspect
-from collections.abc import Mapping
-from dataclasses import fields
+from argparse import Namespace
+from collections.abc import Mapping, Set
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
 
 from nnpydelegate.backend import Backend, Context
 from nnpydelegate.nnapi import Model, OperandType
 from nnpydelegate.store.digests import Digests
 
 _SERVICES = ("cache", "weights", "turn")
+_PLAIN = (str, bytes, bytearray, int, float, range, Enum, PurePath, np.ndarray, np.generic, np.dtype)
 
 
 class Scope:
@@ -39,17 +45,29 @@ def has_uint8(model: Model) -> bool:
 
 
 def _options(backend: Backend) -> object:
-    """The plain values that its constructor was given, and the strings and numbers it now keeps under their names."""
+    """The values that its constructor was given, and the strings and numbers that it now keeps under their names."""
     positional, named = getattr(backend, "_created_with", ((), {}))  # a subclass may have its own `__new__`
-    given = {**dict(enumerate(positional)), **dict(sorted(named.items()))}
     kept = {name: getattr(backend, name, None) for name in inspect.signature(type(backend).__init__).parameters}
     return (
-        {name: value for name, value in given.items() if _is_plain(value)},
-        {name: value for name, value in kept.items() if isinstance(value, str | int | float)},
+        _as_data({**dict(enumerate(positional)), **dict(sorted(named.items()))}),
+        {name: value for name, value in kept.items() if isinstance(value, str | int | float | np.generic)},
     )
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple | list | set | frozenset | Mapping):
-        return all(map(_is_plain, value.items() if isinstance(value, Mapping) else value))
-    return value is None or isinstance(value, str | bytes | int | float | Enum | PurePath)
+def _as_data(value: Any) -> object:
+    """A logger or a handle to a device has no value that lasts from run to run, so only its class counts."""
+    if value is None or isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, Backend):
+        return value.name, value.version, _options(value)
+    if isinstance(value, Mapping):
+        return [(_as_data(key), _as_data(each)) for key, each in value.items()]
+    if isinstance(value, tuple | list):
+        return [_as_data(each) for each in value]
+    if isinstance(value, Set):
+        return {Digests().of(_as_data(each)) for each in value}
+    if isinstance(value, SimpleNamespace | Namespace):
+        return _as_data(vars(value))
+    named = value if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc) else type(value)
+    settings = fields(value) if is_dataclass(value) and not isinstance(value, type) else ()
+    return named.__name__, [_as_data(getattr(value, each.name, None)) for each in settings if each.compare]
