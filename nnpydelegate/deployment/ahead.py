@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from nnpydelegate.tflite.interpreter import runtime_errors, stock_interpreter
 from nnpydelegate.tflite.reader import ModelSource, load_model
 
 DEFAULT_THREADS = (1, 2, 4)
+_LOOKS = 3
 _LOST_THE_CHOICE = (Reason.SLOWER_THAN_CPU.name, Reason.DYNAMIC_SHAPE.name)
 
 Progress = Callable[[str, int, int], None]
@@ -118,15 +120,29 @@ def _for_targets(backend: Any, names: list[str]) -> dict[str, Backend]:
 
 
 def _losers(content: bytes, first: Sequence[TensorShapes], threads: int, options: dict[str, Any]) -> set[Any]:
-    """The nodes that the automatic choice leaves on the CPU, on this machine."""
-    interpreter = stock_interpreter(content, threads)
-    for shapes in first:
-        resize(interpreter, shapes)
-    return {
-        (node["subgraph"], node["index"])
-        for node in get_report(wrap(interpreter, **options)).nodes
-        if node["backend"] is None and any(reason["code"] in _LOST_THE_CHOICE for reason in node["reasons"])
-    }
+    """The nodes that the automatic choice leaves on the CPU, on this machine.
+
+    A loss in the file can never heal, so it must recur. Another wrap times again whatever was timed under noise, and
+    an empty cache makes it time everything.
+    """
+    looks: list[set[Any]] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        while len(looks) < _LOOKS:
+            interpreter = stock_interpreter(content, threads)
+            for shapes in first:
+                resize(interpreter, shapes)
+            nodes = get_report(wrap(interpreter, **options)).nodes
+            left = [node for node in nodes if node["backend"] is None]
+            looks.append({(node["subgraph"], node["index"]) for node in left if _has_lost(node["reasons"])})
+            if not looks[-1]:
+                break
+            if len(left) == len(nodes):
+                options = {**options, "cache_dir": Path(scratch, str(len(looks)))}
+    return min(looks, key=len)
+
+
+def _has_lost(reasons: Iterable[Any]) -> bool:
+    return any(reason["code"] in _LOST_THE_CHOICE for reason in reasons)
 
 
 def _collect_models(
