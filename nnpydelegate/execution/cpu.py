@@ -2,10 +2,13 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.tflite.graph import Graph, Tensor
@@ -20,6 +23,11 @@ class Cpu:
     has_xnnpack: bool
     num_threads: int
     source: bytes | str | os.PathLike[str] | None = field(default=None, repr=False)  # its model, or a path to it
+    entry_points: frozenset[int] = frozenset({0})  # the subgraphs that the user runs
+    # Signatures share one interpreter of the source while any needs it, since XNNPACK packs the weights of them all.
+    _shared: weakref.WeakValueDictionary[str, Any] = field(
+        default_factory=weakref.WeakValueDictionary, init=False, compare=False, repr=False
+    )
 
     @property
     def is_old(self) -> bool:
@@ -43,11 +51,13 @@ class Cpu:
         return CpuModel(interpreter, graph, indexes)
 
     def load_source(self, graph: Graph, shapes: Mapping[Tensor, Shape]) -> "CpuModel":
-        """From the user's own model, of which `graph` must be the whole main subgraph."""
+        """From the user's own model, of which `graph` must be a whole entry point."""
         assert self.source is not None
         indexes = {tensor: tensor.index for tensor in (*graph.inputs, *graph.outputs)}
-        model = CpuModel(self._open(self.source), graph, indexes)
+        interpreter = self._shared.pop("source", None) or self._open(self.source)
+        model = CpuModel(interpreter, graph, indexes, graph.index)
         model.resize(shapes)
+        self._shared["source"] = interpreter  # only now: one that has failed is not handed out again
         return model
 
     def _open(self, model: bytes | str | os.PathLike[str]) -> Any:
@@ -62,22 +72,30 @@ class Cpu:
 
 
 class CpuModel:
-    def __init__(self, interpreter: Any, graph: Graph, indexes: Mapping[Tensor, int]) -> None:
-        self.invoke = interpreter.invoke
-        self._interpreter, self._graph, self._indexes = interpreter, graph, indexes
+    """It uses the native object, whose methods take a subgraph, but never holds it: that would count as a view."""
+
+    def __init__(self, interpreter: Any, graph: Graph, indexes: Mapping[Tensor, int], subgraph: int = 0) -> None:
+        self.invoke = (lambda: interpreter._interpreter.Invoke(subgraph)) if subgraph else interpreter.invoke
+        self._interpreter, self._graph, self._indexes, self._subgraph = interpreter, graph, indexes, subgraph
 
     def resize(self, shapes: Mapping[Tensor, Shape]) -> None:
+        interpreter, subgraph = self._interpreter, self._subgraph
         for tensor, shape in shapes.items():
-            self._interpreter.resize_tensor_input(self._indexes[tensor], shape)
-        self._interpreter.allocate_tensors()
+            interpreter._interpreter.ResizeInputTensor(
+                self._indexes[tensor], np.array(shape, np.int32), False, subgraph
+            )
+        if subgraph:
+            interpreter._interpreter.AllocateTensors(subgraph)
+        else:  # older runtimes apply XNNPACK only this way
+            interpreter.allocate_tensors()
 
     def set(self, tensor: Tensor, value: Array) -> None:
         if value.size:
-            self._interpreter.set_tensor(self._indexes[tensor], value)
+            self._interpreter._interpreter.SetTensor(self._indexes[tensor], value, self._subgraph)
 
     def output_shapes(self) -> dict[Tensor, Shape]:
-        found = {detail["index"]: tuple(detail["shape"].tolist()) for detail in self._interpreter.get_output_details()}
-        return {tensor: found[self._indexes[tensor]] for tensor in self._graph.outputs}
+        size_of = self._interpreter._interpreter.TensorSize
+        return {each: tuple(size_of(self._indexes[each], self._subgraph).tolist()) for each in self._graph.outputs}
 
     def run(self, tensors: Sequence[Tensor], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         for tensor, array in zip(tensors, inputs):
@@ -85,7 +103,7 @@ class CpuModel:
         self.invoke()
         for tensor, array in zip(self._graph.outputs, outputs):
             if array.size:
-                result = self._interpreter.get_tensor(self._indexes[tensor])
+                result = self._interpreter.get_tensor(self._indexes[tensor], self._subgraph)
                 if result.shape != array.shape:
                     raise RuntimeError(f"tensor {tensor.index} came out as {result.shape}, not {array.shape}")
                 array[...] = result

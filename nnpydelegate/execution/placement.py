@@ -41,6 +41,7 @@ class Placement:
 
 def place(graphs: Sequence[LiveGraph], options: Options, cpu: Cpu) -> Placement:
     warner = Warner()
+    cpu = replace(cpu, entry_points=frozenset(live.graph.index for live in graphs if live.is_entry_point))
     with signal_errors_kept():
         placement = _Placer(graphs, options.for_model([live.graph for live in graphs]), cpu, warner).settle()
     refusals = (refusal for plan in placement.plans for found in plan.refusals.values() for refusal in found)
@@ -69,8 +70,7 @@ class _Placer:
             runners = {plan.graph.index: self._runners(plan) for plan in plans}
             rejected = {plan: self._vet(plan, runners[plan.graph.index]) for plan in plans}
             if not any(rejected.values()):
-                entry_points = frozenset(index for index, live in self._graphs.items() if live.is_entry_point)
-                return Placement(options, plans, runners, entry_points)
+                return Placement(options, plans, runners, self._cpu.entry_points)
             for plan, refusals in rejected.items():
                 for partition, refusal in refusals.items():
                     self._passed.pop(_key(partition), None)
@@ -102,7 +102,7 @@ class _Placer:
         try:
             if key not in self._passed:
                 contest = self._contest(compiler, live) if is_on_trial(compiler) else None
-                if self._options.background and runner.cpu_can_run(runner.planned_shapes):
+                if runner.compiles_in_background(runner.planned_shapes) and runner.cpu_can_run(runner.planned_shapes):
                     loss = contest and contest.known_loss()
                     return loss.refusal if loss else None
                 with blaming(backend, Reason.COMPILE_FAILED):

@@ -56,6 +56,11 @@ class Runner:
             return False
         return True
 
+    def compiles_in_background(self, shapes: Shapes) -> bool:
+        """What a compiled file holds is loaded at once, which is quicker than to make the CPU ready."""
+        options = self.compiler.options
+        return options.background and not (options.compiled and self._is_prepared(shapes))
+
     def state(self, shapes: Shapes) -> State:
         """How to run these shapes now. Raises under `strict`, or if not even the CPU can."""
         self.shapes = shapes
@@ -126,7 +131,8 @@ class Runner:
         compiler, options = self.compiler, self.compiler.options
         is_planned = shapes == self.planned_shapes and not self._states
         is_timed = is_on_trial(compiler) or (not is_planned and self._is_unprepared(shapes))
-        if (options.background or (is_timed and not options.strict and not is_planned)) and self.cpu_can_run(shapes):
+        can_wait = (is_timed and not options.strict and not is_planned) or self.compiles_in_background(shapes)
+        if can_wait and self.cpu_can_run(shapes):
             pending = Pending(Errand(functools.partial(_attempt, compiler, shapes, is_timed=is_timed)))
             pending.errand.ask()
             _log.debug("%s: on the CPU until compiled", compiler.title(shapes))
@@ -137,14 +143,18 @@ class Runner:
 
     def _is_unprepared(self, shapes: Shapes) -> bool:
         """A compiled file replaces the automatic choice only for the shapes that it holds."""
-        compiler, options, backend = self.compiler, self.compiler.options, self.partition.backend
-        if not options.automatic_if_unprepared or all(backend is not each for each in options.backends):
-            return False
+        options, backend = self.compiler.options, self.partition.backend
+        is_automatic = options.automatic_if_unprepared and any(backend is each for each in options.backends)
+        return is_automatic and self._is_prepared(shapes) is False
+
+    def _is_prepared(self, shapes: Shapes) -> bool | None:
+        """Whether the compiled file holds these shapes. None if they are about to be declined, with a reason."""
+        compiler, backend = self.compiler, self.partition.backend
         try:
             with signal_errors_kept(), blaming(backend, Reason.COMPILE_FAILED):
-                return not options.store.is_prepared(compiler.model(compiler.lowering_at(shapes), backend).context)
+                return compiler.options.store.is_prepared(compiler.model(compiler.lowering_at(shapes), backend).context)
         except Failed:
-            return False  # it is about to be declined, with its reason
+            return None
 
     def _settle(self, shapes: Shapes, state: Ready | Declined) -> State:
         self._states.pop(shapes, None)

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from nnpydelegate.backend import Call
-from nnpydelegate.base.signals import signal_errors_kept
+from nnpydelegate.base.signals import came_from_a_signal, signal_errors_kept
 from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.cpu import CpuModel
 from nnpydelegate.execution.made_up import made_safe
 from nnpydelegate.execution.ports import Ports, Shapes
 from nnpydelegate.nnapi import Array, Shape
-from nnpydelegate.tflite.graph import Graph, Tensor, TensorType
+from nnpydelegate.tflite.graph import Graph, Tensor, TensorType, callees
 
 _KEPT_PORTS = 256
 _MOST_SHAPE_VALUES = 16  # an integer tensor with more is no list of sizes, paddings or axes
@@ -33,12 +33,13 @@ class StandIn:
         variables = tuple(tensor for tensor in self._inputs if tensor.is_variable)
         # The state belongs to the user's interpreter, so this one must hand it back.
         self._graph = replace(graph, outputs=(*graph.outputs, *variables))
-        is_main = whole.index == 0 and len(graph.nodes) == len(whole.nodes) and not variables
-        is_main = is_main and {*graph.inputs} <= {*whole.inputs} and {*graph.outputs} <= {*whole.outputs}
+        is_whole = whole.index in self._cpu.entry_points and len(graph.nodes) == len(whole.nodes) and not variables
+        is_whole = is_whole and {*graph.inputs} <= {*whole.inputs} and {*graph.outputs} <= {*whole.outputs}
         calls = any(node.subgraphs for node in graph.nodes)
         # The older XNNPACK fails, or writes to freed memory, when one of several subgraphs is resized.
         self._can_resize = not variables and not (self._cpu.is_old and calls)
-        self._has_source = is_main and self._cpu.source is not None and not self._cpu.is_old
+        self._has_source = is_whole and self._cpu.source is not None and not self._cpu.is_old
+        self._compiler = compiler
         self._loaded: tuple[Shapes | None, CpuModel] | None = None
         self._ports: dict[Shapes, Ports] = {}
 
@@ -71,11 +72,24 @@ class StandIn:
             model = loaded[1]
             model.resize(given)
         else:
-            model = (self._cpu.load_source if self._has_source else self._cpu.load)(self._graph, given)
+            model = self._load(given)
         self._loaded = shapes, model
         return model
 
+    def _load(self, given: dict[Tensor, Shape]) -> CpuModel:
+        if self._has_source:
+            try:
+                return self._cpu.load_source(self._graph, given)
+            except (RuntimeError, ValueError) as error:  # another subgraph may be at fault
+                if came_from_a_signal(error):
+                    raise
+        return self._cpu.load(self._graph, given)
+
     def _output_shapes(self, shapes: Shapes, given: dict[Tensor, Shape]) -> dict[Tensor, Shape]:
+        planned = self._compiler.plan.lowering
+        if self._has_source and shapes == self._compiler.shapes_in(planned) and not _has_custom_op(self._graph):
+            # The user's interpreter has prepared just this, so a signature that is never run is never loaded.
+            return {tensor: planned.shape(tensor) for tensor in self._graph.outputs}
         model = self._model_at(shapes)
         if _may_size_late(self._graph, given):
             safe = made_safe(self._graph)
@@ -85,6 +99,10 @@ class StandIn:
             with contextlib.suppress(RuntimeError):  # zeros may not suit a kernel, but then the sizes stay
                 model.invoke()
         return model.output_shapes()
+
+
+def _has_custom_op(graph: Graph) -> bool:
+    return any(node.is_custom for each in (graph, *callees(graph.nodes)) for node in each.nodes)
 
 
 def _may_size_late(graph: Graph, given: dict[Tensor, Shape]) -> bool:
