@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +64,7 @@ def compile(
     with runtime_errors("the model"):
         if checked.automatic and backend.host_targets():  # type: ignore[attr-defined]
             progress("timing against the CPU", 0, 1)
-            losers = _losers(content, tensor_shapes[:1], counts[0], options)
+            losers = _losers(content, tensor_shapes[:1], counts[0], {**options, "exclude": checked.exclude})
             checked = replace(checked, exclude=checked.exclude | losers)
         identity, models = _collect_models(content, tensor_shapes, noting_answers(backend, answers), checked)
 
@@ -173,7 +174,7 @@ def _replace_file(path: Path, parts: Sequence[bytes | memoryview]) -> None:
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise UsageError(f"{path} cannot be written: it is not an ordinary file")
-    unfinished = target.with_name(f".{target.name}.{os.getpid()}.part")
+    unfinished = target.with_name(f".{target.name}.{os.getpid()}.{threading.get_ident()}.part")
     try:
         with open(unfinished, "wb") as file:
             file.writelines(parts)

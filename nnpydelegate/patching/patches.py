@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nnpydelegate.base.errors import Error
@@ -31,10 +31,17 @@ class ActivePatch:
 
 def patch(**options: Any) -> ActivePatch:
     """Wrap, with these options, every interpreter that any thread creates from now on."""
-    check_options(options)
+    lasting = _lasting(options)
     _start_watching()
-    _patches.append(made := ActivePatch(options))
+    _patches.append(made := ActivePatch(lasting))
     return made
+
+
+def _lasting(options: dict[str, Any]) -> dict[str, Any]:
+    """Checked, and fit to be used many times, after a change of directory too."""
+    options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    checked = check_options(options)
+    return options | {"cache_dir": checked.cache_dir, "compiled": checked.compiled}
 
 
 def adopt(interpreter: object, options: dict[str, Any], wrapped: Callable[[Any], None] = lambda _: None) -> None:

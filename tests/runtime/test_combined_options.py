@@ -18,7 +18,7 @@ from nnpydelegate.testing import ModelBuilder
 from nnpydelegate.tflite.graph import ModelFile, Signature
 from nnpydelegate.tflite.writer import write_model
 from support.delegation import owners, resize
-from support.runtime import allocated, run
+from support.runtime import RUNTIME, allocated, run
 
 
 def scaling(factor):
@@ -53,7 +53,7 @@ def test_one_bad_timing_does_not_leave_a_compiled_file_empty(tmp_path, monkeypat
     assert owners(nd.wrap(allocated(DOUBLING), compiled=file, strict=True)) == ["jit"]
 
 
-@pytest.mark.one_runtime
+@pytest.mark.skipif(RUNTIME == "tflite_runtime", reason="there the CPU always runs a copy")
 def test_pending_signatures_share_one_interpreter_of_the_users_own_model(monkeypatch, nothing_compiles_in_background):
     graphs = [scaling(2.0), replace(scaling(3.0), index=1)]
     signatures = [
@@ -70,6 +70,17 @@ def test_pending_signatures_share_one_interpreter_of_the_users_own_model(monkeyp
             assert np.array_equal(interpreter.get_signature_runner(key)(x=x)["y"], x * factor)
     assert [node["reasons"][0]["code"] for node in nd.get_report(interpreter).nodes] == ["PENDING"] * 2
     assert opened == [model]
+
+
+@pytest.mark.one_runtime
+def test_a_patch_keeps_the_meaning_that_its_options_had_when_it_was_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nd.compile(DOUBLING, "model.ndc", backends="jit", num_threads=1)
+    with nd.patch(compiled="model.ndc", strict=True):
+        monkeypatch.chdir(tmp_path.parent)
+        assert owners(allocated(DOUBLING)) == ["jit"]
+    with nd.patch(backends="reference", exclude=iter(["MUL"])):
+        assert [owners(allocated(DOUBLING)) for _ in range(2)] == [[None], [None]]
 
 
 @dataclass
