@@ -4,12 +4,14 @@ import ctypes
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from nnpydelegate.base.signals import signals_postponed
 from nnpydelegate.execution import TAKEN, Placement, Runner
 from nnpydelegate.planning.grouping import ordered_nodes
 from nnpydelegate.runtime import abi
 from nnpydelegate.runtime.callbacks import Callback
 from nnpydelegate.runtime.partition_node import PartitionNode, Registered
 from nnpydelegate.runtime.subgraph import Subgraph, Subset
+from nnpydelegate.runtime.variables import VariableNodes, nodes_around
 
 
 class Attachment:
@@ -66,9 +68,20 @@ class _Claimant:
         return abi.OK
 
     def _hand_over(self, subgraph: Subgraph, entry: Registered) -> None:
-        nodes = [node.index for node in entry.node.runner.partition.nodes]
-        if nodes[0] in subgraph.execution_plan():
-            self.struct.data = entry.gate.address
+        partition, plan = entry.node.runner.partition, entry.node.runner.compiler.plan
+        if partition.nodes[0].index not in subgraph.execution_plan():
+            return
+        is_alone = plan.partitions == (partition,) and subgraph.index in self.placement.entry_points
+        around = nodes_around(partition, plan.graph, subgraph) if is_alone else []
+        variables = VariableNodes(subgraph, around) if around else None
+        entry.node.carry(variables)
+        self.struct.data = entry.gate.address
+        nodes = sorted(node.index for node in (*partition.nodes, *around))
+        if variables:
+            with signals_postponed():  # the new node cannot run without its memory
+                subgraph.replace(nodes, entry.struct, self.struct)
+                variables.ask_for_memory(subgraph.node(max(subgraph.execution_plan()))[0])
+        else:
             subgraph.replace(nodes, entry.struct, self.struct)
 
     def _as_the_runtime_cuts(self, subgraph: Subgraph, runners: list[Runner]) -> Iterator[Runner]:

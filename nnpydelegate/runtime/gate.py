@@ -7,6 +7,7 @@ import platform
 import time
 from collections.abc import Iterable, Sequence
 from ctypes import c_int, c_int64, c_uint64, c_void_p
+from typing import NamedTuple
 
 from nnpydelegate.backend import NativeCall
 from nnpydelegate.backend.code import MappedFile, map_code
@@ -21,6 +22,28 @@ _STATUS, _NO_STATUS = 0xFFFFFFFF, 0  # masks for what a step's function returns
 _MEMCPY, _CLOCK = map(abi.address_of_function, (abi.libc.memcpy, abi.libc.clock_gettime))
 
 _log = logging.getLogger("nnpydelegate.runtime")
+
+
+class Step(NamedTuple):
+    """A C function for the gate to call, and the bits of its result that mean failure."""
+
+    function: int
+    first: int
+    second: int = 0
+    third: int = 0
+    mask: int = _STATUS
+
+
+def copy_step(target: int, source: int, size: int) -> Step:
+    return Step(_MEMCPY, target, source, size, _NO_STATUS)
+
+
+class Surroundings(NamedTuple):
+    """Steps around a call, and the further watches that they rely on."""
+
+    before: Sequence[Step] = ()
+    after: Sequence[Step] = ()
+    watches: Sequence[tuple[int, int]] = ()
 
 
 class GateFields(ctypes.Structure):
@@ -83,12 +106,17 @@ class Gate:
         self._held = None
 
     def open(
-        self, call: NativeCall, updates: Sequence[tuple[Array, Array]], watches: Iterable[tuple[int, int]]
+        self,
+        call: NativeCall,
+        updates: Sequence[tuple[Array, Array]],
+        watches: Iterable[tuple[int, int]],
+        around: Surroundings,
     ) -> None:
         """Make the call and then the updates, for as long as each address, in order, holds its word."""
         self.shut()
-        copies = ((_MEMCPY, old.ctypes.data, new.ctypes.data, new.nbytes, _NO_STATUS) for old, new in updates)
-        steps, watched = _words([(call.function, call.argument or 0, 0, 0, _STATUS), *copies]), _words(watches)
+        copies = (copy_step(old.ctypes.data, new.ctypes.data, new.nbytes) for old, new in updates)
+        steps = _words([*around.before, Step(call.function, call.argument or 0), *copies, *around.after])
+        watched = _words([*watches, *around.watches])
         self._held, fields = (call, updates, steps, watched), self.fields
         fields.steps, fields.steps_end = _span(steps)
         first, fields.watches_end = _span(watched)

@@ -15,8 +15,9 @@ from nnpydelegate.execution import Binding, Ports, Ready, Runner, Shapes, State
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.runtime import abi
 from nnpydelegate.runtime.callbacks import Callback
-from nnpydelegate.runtime.gate import Gate
+from nnpydelegate.runtime.gate import Gate, Surroundings
 from nnpydelegate.runtime.subgraph import Subgraph
+from nnpydelegate.runtime.variables import VariableNodes
 from nnpydelegate.tflite.graph import Tensor
 
 Decorator = Callable[[Ready, Binding], Call]
@@ -65,6 +66,7 @@ class _Bound:
 class PartitionNode:
     def __init__(self, subgraph: Subgraph, runner: Runner, gate: Gate) -> None:
         self.runner = runner
+        self._variables: VariableNodes | None = None
         self._subgraph, self._gate = subgraph, gate
         self._bound: _Bound | None = None
         self._is_settled = False  # a backend is bound, and the runtime has not prepared the node since
@@ -75,6 +77,11 @@ class PartitionNode:
         self.unbind()
         self._decorator = decorator
 
+    def carry(self, variables: VariableNodes | None) -> None:
+        """Run these nodes around the partition, or none."""
+        self._unsettle()
+        self._variables = variables
+
     def unbind(self) -> None:
         self._unsettle()
         self._bound = None
@@ -82,19 +89,28 @@ class PartitionNode:
     def prepare(self) -> None:
         self._unsettle()
         shapes = self._shapes()
-        self._resize_outputs(self.runner.ports(shapes, self.runner.state(shapes)))
+        self._size_tensors(self.runner.ports(shapes, self.runner.state(shapes)))
 
     def prepare_anyway(self, error: BaseException) -> int:
         """The caller gets the exception anyway. A failed `prepare` could cost the interpreter its other delegates."""
         try:
-            self._resize_outputs(self.runner.ports(self._shapes()))
+            self._size_tensors(self.runner.ports(self._shapes()))
         except Exception:
             return self.fail(error)
         return abi.OK
 
     def invoke(self) -> None:
         """What the gate leaves to Python: a first call, a Python backend, the CPU, and a native call's failure."""
-        status, bound = self._gate.take_status(), self._bound
+        status = self._gate.take_status()
+        if self._variables:
+            self._variables.before.invoke()  # after a failure nothing has been assigned, so reading again is harmless
+        self._run(status)
+        if self._variables:
+            self._variables.after.invoke()
+            self._open_gate()
+
+    def _run(self, status: int) -> None:
+        bound = self._bound
         if bound is None or not (status or (self._is_settled and bound.holds())):
             bound, status = self._follow(), 0
         try:
@@ -120,10 +136,12 @@ class PartitionNode:
     def _view(self, tensor: Tensor, dtype: np.dtype[Any], shape: Shape) -> Array:
         return self._subgraph.view(tensor.index, dtype, shape)
 
-    def _resize_outputs(self, ports: Ports) -> None:
+    def _size_tensors(self, ports: Ports) -> None:
         for tensor in ports.outputs:
             if not tensor.is_variable:
                 self._subgraph.resize(tensor.index, ports.shapes[tensor])
+        if self._variables:
+            self._variables.prepare()
 
     def _follow(self) -> _Bound:
         """A loop's body is prepared anew on every call, often with the same buffers: then the binding still holds."""
@@ -144,9 +162,15 @@ class PartitionNode:
                 bound.call = self._decorator(state, binding)
         if isinstance(state, Ready):
             self._is_settled = True
-            if not self._decorator and isinstance(bound.binding.call, NativeCall):
-                self._gate.open(bound.binding.call, bound.binding.updates, bound.watches())
+            if not self._variables:  # those are known only once they have been assigned
+                self._open_gate()
         return bound.call
+
+    def _open_gate(self) -> None:
+        bound = self._bound if self._is_settled and not self._decorator else None
+        if bound and bound.binding and isinstance(bound.binding.call, NativeCall):
+            around = self._variables.for_the_gate() if self._variables else Surroundings()
+            self._gate.open(bound.binding.call, bound.binding.updates, bound.watches(), around)
 
 
 def _explained(bound: _Bound, status: int) -> Exception:

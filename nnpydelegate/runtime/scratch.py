@@ -30,7 +30,8 @@ def custom_state(subgraph: Subgraph) -> list[int]:
 def retire_replaced_nodes(subgraph: Subgraph) -> None:
     """The tensors inside a partition still point to the memory of an earlier plan, which `get_tensor` would read."""
     plan = set(subgraph.execution_plan())
-    written = {index for node, _ in map(subgraph.node, plan) for index in subgraph.indexes(node.outputs)}
+    lists = (array for node, _ in map(subgraph.node, plan) for array in (node.outputs, node.temporaries))
+    written = {index for array in lists for index in subgraph.indexes(array)}
     for position, (node, registration) in enumerate(subgraph.original_nodes()):
         if position in plan:
             continue

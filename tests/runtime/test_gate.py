@@ -5,7 +5,6 @@ import platform
 import shutil
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,21 +12,9 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.backend import NativeCall
 from nnpydelegate.runtime import abi, gate, gate_code, time_partitions
-from nnpydelegate.runtime.partition_node import PartitionNode
 from support.delegation import LSTM_STEPS, ROW, Spy, chain, chain_model, codes, lstm_model, owners, resize, step
-from support.native import Native
+from support.native import Native, python_entries
 from support.runtime import allocated, run
-
-
-def python_entries(action):
-    """How often the action enters a partition through Python."""
-    codes = []
-    sys.settrace(lambda frame, event, argument: codes.append(frame.f_code))
-    try:
-        action()
-    finally:
-        sys.settrace(None)
-    return codes.count(PartitionNode.invoke.__code__)
 
 
 @pytest.fixture(autouse=True)

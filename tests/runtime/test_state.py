@@ -6,9 +6,20 @@ import numpy as np
 import pytest
 
 import nnpydelegate as nd
-from nnpydelegate.runtime import share_state
+from nnpydelegate.runtime import api, resources, share_state
 from nnpydelegate.testing import ModelBuilder
-from support.delegation import ROW, Spy, assert_ran_on_spy, assert_same, chain_model, owners
+from support.delegation import (
+    ROW,
+    Spy,
+    assert_ran_on_spy,
+    assert_same,
+    chain_model,
+    codes,
+    kernel_count,
+    owners,
+    resize,
+)
+from support.native import Native, python_entries
 from support.runtime import Interpreter, OpResolverType, allocated
 
 RESOLVERS = [OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES]
@@ -30,6 +41,18 @@ def streaming_model(names):
         x = b.op("ADD", [x, b.op("READ_VARIABLE", [variable], [1, 3], "float32")], [1, 3])
         b.node("ASSIGN_VARIABLE", [variable, b.op("MUL", [x, [0.5]], [1, 3])], [])
     return b.build(x, [setup.graph([])])
+
+
+def summing_model(more=(), **arguments):
+    """It adds any number of rows to a variable, and returns twice the total."""
+    setup, b = ModelBuilder(), ModelBuilder()
+    setup.node("ASSIGN_VARIABLE", [handle(setup, "total"), 0 * ROW], [])
+    b.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    x, variable = b.input([-1, 3], name="x"), handle(b, "total")
+    old = b.op("READ_VARIABLE", [variable], [1, 3], "float32")
+    total = b.op("ADD", [old, b.op("SUM", [x, [0]], [3])], [1, 3])
+    b.node("ASSIGN_VARIABLE", [variable, total], [])
+    return b.build(b.op("MUL", [total, [2.0]], [1, 3], name="y"), [setup.graph([]), *more], **arguments)
 
 
 @pytest.mark.parametrize("resolver", RESOLVERS)
@@ -56,6 +79,83 @@ def test_a_stream_survives_a_fallback():
         for _ in range(5):
             assert_same(interpreter, stock)
     assert_ran_on_spy(interpreter, fail=3)
+
+
+def is_copied_natively(interpreter):
+    """Whether the partition's node holds the variables' nodes, and has found the variables' memory."""
+    (node,) = api.attachments_of(interpreter)[0].nodes()
+    return kernel_count(interpreter) == 1 and bool(vars(node._variables).get("_homes"))
+
+
+def assert_same_stream(interpreter, stock):
+    for _ in range(4):
+        assert_same(interpreter, stock)
+
+
+@pytest.mark.parametrize("resolver", RESOLVERS)
+def test_a_native_stream_survives_wrap_resize_and_unwrap(resolver):
+    interpreter, stock = (allocated(summing_model(), resolver) for _ in range(2))
+    other = nd.wrap(allocated(summing_model(), resolver), backends=[Native()])  # its variables are not mistaken
+    for options in ({}, {}, None, {"background": True}):
+        nd.unwrap(interpreter) if options is None else nd.wrap(interpreter, backends=[Native()], **options)
+        for rows in (1, 300, 1):
+            for each in (interpreter, stock):
+                resize(each, [rows, 3])
+            other.invoke()
+            assert_same_stream(interpreter, stock)
+            if options is not None:
+                api.attachments_of(interpreter)[0].nodes()[0].runner.wait()
+                assert_same_stream(interpreter, stock)
+                assert owners(interpreter).count("spy") == 3 and is_copied_natively(interpreter)
+
+
+@pytest.mark.filterwarnings("ignore:backend 'spy'.*OSError. got -7")
+@pytest.mark.parametrize("is_found", [True, False])
+def test_a_native_stream_survives_a_fallback(is_found, monkeypatch):
+    if not is_found:
+        monkeypatch.setattr(resources, "holds", lambda *arguments: False)
+    model = streaming_model("abc")
+    interpreter, stock = nd.wrap(allocated(model), backends=[Native(fail=6)]), allocated(model)
+    assert python_entries(lambda: assert_same_stream(interpreter, stock)) == 1
+    assert_ran_on_spy(interpreter)
+    assert is_copied_natively(interpreter) == is_found
+    assert_same_stream(interpreter, stock)
+    assert "EXECUTION_FAILED" in codes(interpreter)
+
+
+def test_a_stream_through_jit_as_a_delegate():
+    model = streaming_model("abc")
+    interpreter = allocated(model, experimental_delegates=[nd.Delegate(backends="jit")])
+    assert_same_stream(interpreter, allocated(model))
+    assert is_copied_natively(interpreter)
+    assert owners(interpreter) == [node["backend"] for node in nd.analyze(model, backends="jit").nodes]
+
+
+def test_another_signature_reads_and_replaces_a_variable():
+    swap = ModelBuilder()
+    new, variable = swap.input([-1, 3], name="new"), handle(swap, "total")
+    old = swap.op("READ_VARIABLE", [variable], [1, 3], "float32", name="old")
+    swap.node("ASSIGN_VARIABLE", [variable, new], [])
+    model = summing_model([swap.graph(old)], signatures={"add": 0, "swap": 2})
+    interpreter = nd.wrap(allocated(model, RESOLVERS[1]), backends=[Native()])
+    add, exchange = map(interpreter.get_signature_runner, ("add", "swap"))
+    for rows, start in ((1, 0), (5000, 7), (1, 7)):  # a larger value moves the variable's memory
+        for count in (1, 2, 3):
+            np.testing.assert_array_equal(add(x=ROW)["y"], 2 * (start + count * ROW))
+        np.testing.assert_array_equal(exchange(new=np.full((rows, 3), 7, np.float32))["old"], start + 3 * ROW)
+    assert is_copied_natively(interpreter)
+
+
+def test_a_variable_without_a_value_is_an_error():
+    b = ModelBuilder()
+    variable = handle(b, "unset")
+    total = b.op("ADD", [b.input([1, 3]), b.op("READ_VARIABLE", [variable], [1, 3], "float32")], [1, 3])
+    b.node("ASSIGN_VARIABLE", [variable, total], [])
+    interpreter = nd.wrap(allocated(b.build(total), RESOLVERS[1]), backends=[Native()])
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="READ_VARIABLE failed"):
+            interpreter.invoke()
+    assert_ran_on_spy(interpreter)
 
 
 def cache_model(also_read=False):

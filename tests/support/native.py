@@ -1,10 +1,23 @@
 """A backend whose `bind` gives a NativeCall, with no compiler."""
 
 import ctypes
+import sys
 
 from nnpydelegate.backend import NativeCall
 from nnpydelegate.runtime import abi
+from nnpydelegate.runtime.partition_node import PartitionNode
 from support.delegation import Spy
+
+
+def python_entries(action):
+    """How often the action enters a partition through Python."""
+    codes = []
+    sys.settrace(lambda frame, event, argument: codes.append(frame.f_code))
+    try:
+        action()
+    finally:
+        sys.settrace(None)
+    return codes.count(PartitionNode.invoke.__code__)
 
 
 class Native(Spy):
