@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnpydelegate.testing import ModelBuilder
-from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal
+from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal, raced
 from support.jit_harness import backend_for
 from support.runtime import distance
 
@@ -154,3 +154,40 @@ def test_repeated_layers_share_their_code():
         return len(backend.rendered[-1].artifact.kernels)
 
     assert code_bytes(12) == code_bytes(3)
+
+
+def test_a_mask_hides_no_key_where_an_earlier_mask_makes_up_for_it():
+    """Padding on the left: the first queries see only padded keys, so keys after them count as much."""
+    b, backend, shape = ModelBuilder(), backend_for(HOST), [1, 150, 150]
+    queries, keys = np.ogrid[:150, :150]
+    masks = [np.float32(np.where(hides, -1e9, 0)) for hides in (keys < 100, keys > queries)]
+    scores = b.op("BATCH_MATMUL", [b.input([1, 150, 8]), b.input([1, 8, 150])], shape)
+    for mask in masks:
+        scores = b.op("ADD", [scores, mask], shape)
+    mixed = b.op("BATCH_MATMUL", [b.op("SOFTMAX", [scores], shape, beta=1.0), b.input([1, 150, 8])], [1, 150, 8])
+    assert distance(*compared(b.build(mixed), backend)[0]) < 1e-6
+    assert "Attention" in labels(backend)
+
+
+def test_no_two_threads_update_the_same_rows():
+    b, backend, shape = ModelBuilder(), backend_for(HOST, threads=2), [1, 96, 96, 32]
+    x = b.op("DYNAMIC_UPDATE_SLICE", [b.input(shape), b.input([1, 96, 8, 32]), b.input([4], "int32")], shape)
+    y = b.op("DEPTHWISE_CONV_2D", [x, normal(1, 3, 3, 32), normal(32)], shape, depth_multiplier=1)
+    for pair in compared(b.build([x, y]), backend):
+        assert distance(*pair) < 1e-6
+    assert not raced(backend, "Update")
+
+
+def test_steps_that_print_alike_but_share_their_operands_differently():
+    b, backend, outputs = ModelBuilder(), backend_for(HOST), []
+    for shares_first in (True, False):
+        shared = b.constant([2.0])
+        first, second = [shared] * 2, [b.constant([2.0]), b.constant([2.0])]
+        first, second = (first, second) if shares_first else (second, first)
+        x = b.input([40])
+        for operand in (*first, b.input([40]), *second):
+            x = b.op("SUB", [x, operand], [40])
+        outputs.append(x)
+    for pair in compared(b.build(outputs), backend):
+        assert distance(*pair) < 1e-6
+    assert labels(backend) == ["Elementwise"] * 2

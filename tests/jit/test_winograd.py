@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnpydelegate.testing import ModelBuilder
-from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal
+from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal, raced
 from support.jit_harness import backend_for
 from support.runtime import distance
 
@@ -41,3 +41,14 @@ def test_integers_are_exact(channels):
     model = b.build(b.op("CONV_2D", [x, weights, bias], x.shape, scale=4.0, zero_point=-5))
     np.testing.assert_array_equal(*compared(model, backend)[0])
     assert "Winograd" in labels(backend)
+
+
+def test_no_two_threads_store_the_same_band():
+    """A partial band's last row holds other values for a moment."""
+    b, backend = ModelBuilder(), backend_for(HOST, threads=2)
+    x = b.op("CONV_2D", [b.input([2, 57, 57, 32]), normal(32, 3, 3, 32, scale=0.1), normal(32)], [2, 57, 57, 32])
+    y = b.op("DEPTHWISE_CONV_2D", [x, normal(1, 3, 3, 32), normal(32)], x.shape, depth_multiplier=1)
+    for pair in compared(b.build([x, y]), backend):
+        assert distance(*pair) < 3e-6
+    assert "Winograd" in labels(backend)
+    assert not raced(backend, "Winograd")

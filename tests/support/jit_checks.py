@@ -1,5 +1,7 @@
 """Comparing jit with a stock LiteRT interpreter, which judges on every runtime: 2.14 lacks newer kernels."""
 
+from collections import Counter
+
 import numpy as np
 from ai_edge_litert import interpreter as litert
 
@@ -31,6 +33,21 @@ def compared(model, backend, inputs=seeded_inputs, reference=False, **options):
 
 def labels(backend):
     return [step.label for step in backend.rendered[-1].steps]
+
+
+def raced(backend, label):
+    """The work of steps of this kind that several threads store to the same memory."""
+    _, _, steps, plan = backend.rendered[-1]
+    stores = Counter(
+        (call.step, unit, part)
+        for strips in plan
+        for task in strips.tasks
+        for call in task
+        if steps[call.step].label == label and steps[call.step].out.buffer not in strips.rings
+        for unit in range(call.first_unit, call.end_unit)
+        for part in range(call.first_part, call.end_part)
+    )
+    return [each for each, count in stores.items() if count > 1]
 
 
 def normal(*shape, seed=0, scale=1.0):

@@ -113,11 +113,14 @@ class _Preparations:
         return self._copies[view]
 
     def visible(self, score: Expr) -> View | None:
-        """For a mask that is added last."""
+        """For a mask that is added last, and is the only one: another could hide the rest of the keys as deeply."""
         if not isinstance(score, Apply) or score.function != "add":
             return None
         mask = next((each.view for each in score.operands if isinstance(each, Load)), None)
         if mask is None or not mask.strides[-1]:
+            return None
+        others = (view for each in score.operands if not isinstance(each, Load) for view in expr.views(each))
+        if any(view.strides[-1] for view in others):
             return None
         if mask not in self._visible:
             self._visible[mask] = self._ends(_compact(mask)).broadcast((*mask.shape[:-1], 2))

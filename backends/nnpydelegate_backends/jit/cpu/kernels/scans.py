@@ -46,6 +46,10 @@ class LargestKernel(ScanKernel, Largest):
     """The best so far are kept in order. Most values are only compared with the last of them."""
 
     @property
+    def stores_twice(self) -> bool:
+        return True
+
+    @property
     def cycles(self) -> float:
         return 2 * self.x.size + 4 * self.out.size * self.out.shape[1]
 

@@ -72,6 +72,11 @@ class CpuKernel(Step, ABC):
         return False
 
     @property
+    def stores_twice(self) -> bool:
+        """Whether `out` holds other values before its last ones, so that two threads must not repeat a unit there."""
+        return False
+
+    @property
     def weight_bytes(self) -> int:
         """Of the constants that every unit reads."""
         return 0
@@ -102,9 +107,11 @@ class CpuKernel(Step, ABC):
         views = [self.out, *self.inputs()]
         places: list[View | Packed] = [*views, *self.packed]
         keys = [_identity(place) for place in places]
+        printer = Printer()
         likeness = (
-            Printer().step(self),
-            tuple(frame.rings.get(view.buffer) for view in views),
+            printer.step(self),
+            tuple((printer.view(view), frame.rings.get(view.buffer)) for view in views),
+            tuple(map(keys.index, keys)),  # single constants print as values, which hides what shares an address
             tuple(each.layout for each in self.packed),
         )
         if known := frame.shared.code.get(likeness):

@@ -27,6 +27,10 @@ class UpdateKernel(CpuKernel, Update):
     def units(self) -> int:
         return math.prod(self.out.shape[: self._axes])
 
+    @property
+    def stores_twice(self) -> bool:
+        return True
+
     def accesses(self) -> tuple[Access, list[Access]]:
         reads = [Access(self.x, self._axes), Access(self.update, self._axes), Access(self.starts, 0)]
         return Access(self.out, self._axes), reads

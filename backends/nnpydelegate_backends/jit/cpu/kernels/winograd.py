@@ -108,6 +108,10 @@ class WinogradKernel(CpuKernel, Convolution):
         return True
 
     @property
+    def stores_twice(self) -> bool:
+        return True
+
+    @property
     def weight_bytes(self) -> int:
         return self.cut.transforms.size**2 * self.x.shape[-1] * self.out.shape[-1] * self.x.dtype.itemsize
 

@@ -46,6 +46,7 @@ def _candidates(work: Dependencies, target: Target, threads: int, end: int) -> I
     far: dict[Buffer, float] = {}  # bytes that pass through memory
     advance: dict[int, float] = {}  # the least part of a step that can run at a time
     cycles, weights, per_far_byte = 0.0, 0, 1 / target.l3_bytes_per_cycle
+    may_be_shared = threads > 1
     for begin in reversed(range(max(0, end - MOST_STEPS), end)):
         step, write = work.steps[begin], work.writes[begin]
         cycles, weights = cycles + work.cycles[begin], weights + step.weight_bytes
@@ -60,6 +61,8 @@ def _candidates(work: Dependencies, target: Target, threads: int, end: int) -> I
         if granule := work.ring_granule(write.buffer, begin, end):
             resident[write.buffer] += max(granule / write.buffer.size, advance[begin]) * write.buffer.nbytes
             far[write.buffer] = 0
+        elif step.stores_twice and any(work.readers_before(begin, end)):
+            may_be_shared = False  # each thread would compute what it reads, in memory that the others read
         alone = begin == end - 1
         if not alone and weights + sum(resident.values()) > CACHE_SHARE * target.l2_bytes:
             return
@@ -67,7 +70,7 @@ def _candidates(work: Dependencies, target: Target, threads: int, end: int) -> I
         # The small penalty keeps steps apart unless they gain, because stages reuse each other's memory.
         fetch = per_far_byte / 2 * weights + (end - begin - 1)
         yield cycles + traffic + fetch, Stage(begin, end, 1)
-        if threads == 1:
+        if not may_be_shared:
             continue
         for task, ranges in sampled.items():
             first, stop = ranges[begin] = work.needed(begin, end, task, threads, ranges)

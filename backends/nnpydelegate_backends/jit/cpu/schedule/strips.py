@@ -56,7 +56,12 @@ def cut_into_strips(work: Dependencies, stage: Stage, target: Target) -> Strips:
         )
         tasks.append([call for call in calls if call.end_unit > call.first_unit])
     rounded = {buffer: size + -size % (granules[buffer] or 1) for buffer, size in rings.items()}
-    return Strips(stage, tasks, {buffer: size for buffer, size in rounded.items() if size < buffer.size})
+    # Each task has its own rings, so what is stored twice stays in one even where that saves no memory.
+    private = {work.writes[index].buffer for index in indexes if row_tasks > 1 and work.steps[index].stores_twice}
+    kept = {
+        buffer: min(size, buffer.size) for buffer, size in rounded.items() if size < buffer.size or buffer in private
+    }
+    return Strips(stage, tasks, kept)
 
 
 def _progress(work: Dependencies, stage: Stage, task: int, tasks: int, strips: int) -> dict[int, Array]:
