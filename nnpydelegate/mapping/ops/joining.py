@@ -43,7 +43,7 @@ def pack(b: Builder, node: Node) -> None:
         b.emit(Op.PACK, [axis, *parts], [b.output(0)])
         return
     if axis == len(shape):
-        b.needs(_PACK_LEVEL, f"PACK with axis = {node.options.axis}, the last,", cause=_EARLIER_AXIS)
+        b.needs(_PACK_LEVEL, "PACK along the last axis", cause=_EARLIER_AXIS)
     if axis < len(shape):
         joined = b.apply(Op.CONCATENATION, [*parts, axis])
         b.emit(Op.RESHAPE, [joined, [*shape[:axis], len(parts), *shape[axis:]]], [b.output(0)])
