@@ -13,7 +13,7 @@ import nnpydelegate as nd
 from nnpydelegate.execution.timing import time_interleaved
 from speed import distance, float_form
 
-CHECKED_TOKENS = 8
+CHECKED_PROMPTS, CHECKED_TOKENS = 6, 6
 
 
 class LanguageModel:
@@ -25,7 +25,10 @@ class LanguageModel:
         self._interpreter, self._state = interpreter, nd.share_state(interpreter) if share_state else None
         _, _, self._length, self._cached = ports["mask"]["shape"]
         self._cache = {name: np.zeros(port["shape"], port["dtype"]) for name, port in ports.items() if "cache" in name}
-        self._tokens = np.random.default_rng(0).integers(200, 5000, self._length + CHECKED_TOKENS, np.int32)
+        self._prefill(0)
+
+    def _prefill(self, seed: int) -> None:
+        self._tokens = np.random.default_rng(seed).integers(200, 5000, self._length + CHECKED_TOKENS, np.int32)
         self._run("prefill", 0, self._length)
 
     def _run(self, signature: str, start: int, count: int) -> dict[str, np.ndarray]:
@@ -39,7 +42,12 @@ class LanguageModel:
         return outputs
 
     def logits(self) -> np.ndarray:
-        return np.stack([self._run("decode", self._length + at, 1)["logits"] for at in range(CHECKED_TOKENS)])
+        """After several prompts, since one token's error is mostly chance."""
+        logits = []
+        for seed in range(CHECKED_PROMPTS):
+            self._prefill(seed)
+            logits += [self._run("decode", self._length + at, 1)["logits"] for at in range(CHECKED_TOKENS)]
+        return np.stack(logits)
 
     def calls(self) -> dict[str, Callable[[], object]]:
         """Each repeats a signature's last run. A signature runner would add a copy of the cache, in and out."""
@@ -56,6 +64,7 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=6, help="of timing, per model and signature")
+    parser.add_argument("--accuracy", action="store_true", help="also measure the distance from the float32 form")
     arguments = parser.parse_args()
     columns = ["Model", "Signature", "Stock, ms", "Wrapped", "With `share_state`", "Its ms", "Distance: stock, wrapped"]
     print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
@@ -68,7 +77,9 @@ def main() -> None:
             "shared": LanguageModel(nd.wrap(load()), share_state=True),
         }
         errors = ", ".join(
-            f"{distance(models[name].logits(), truth(float_form(path))):.2g}" for name in ("stock", "shared")
+            f"{distance(models[name].logits(), truth(float_form(path))):.3g}"
+            for name in ("stock", "shared")
+            if arguments.accuracy
         )
         calls = {name: model.calls() for name, model in models.items()}
         for signature in calls["stock"]:

@@ -77,3 +77,13 @@ def test_an_inverted_residual_never_stores_its_wide_tensors(threads):
     result = rendered(b.build(b.op("ADD", [conv(b, wide, 16), x], x.shape)), threads=threads)
     assert result.artifact.tasks == [threads]
     assert result.artifact.arena_bytes / threads < np.prod(wide.shape) * 4 / 4
+
+
+def test_a_variable_prints_the_steps_after_each_pass(monkeypatch, capfd):
+    monkeypatch.setenv("NNPYDELEGATE_JIT_DUMP", "1")
+    b = ModelBuilder()
+    x = b.input([2, 3])
+    rendered(b.build(b.op("TANH", [b.op("ADD", [x, [1.5]], x.shape)], x.shape)))
+    _, lowered, *_, last = capfd.readouterr().err.split("# after ")
+    assert lowered.count("Elementwise") == 2
+    assert "= Elementwise(value=tanh(add(argument1:float32[2, 3], 1.5:float32[2, 3]/[0, 0])))" in last

@@ -15,6 +15,7 @@ from nnpydelegate.nnapi.operand import unpack_int4
 from nnpydelegate_backends.jit.cpu.codegen import integer
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.ir.pairs import saturating_pairs
 from nnpydelegate_backends.jit.target import Target
 
 Totals = list[list[Value]]  # by row, then by vector
@@ -235,11 +236,6 @@ def format_for(target: Target, x: np.dtype[Any], weights: Array | Int4Blocks, ha
     if x.kind == "f":
         return Format(target, np.dtype(np.float16) if half_weights else weights.dtype)
     return (PairedWords if x == np.int16 else PairedBytes if target.widens_bytes else Bytes)(target, weights.dtype)
-
-
-def saturating_pairs(weights: Array) -> Array:
-    """Which neighbours along a row could overflow an int16, when both are multiplied by 255."""
-    return np.asarray(abs(np.add(weights[:, :-1:2], weights[:, 1::2], dtype=np.int16)) > 128)
 
 
 def _channels(matrix: Array, first: int, count: int, multiple: int) -> Array:

@@ -208,10 +208,6 @@ def views(root: Expr) -> list[View]:
     return list(dict.fromkeys(node.view for node in nodes(root) if isinstance(node, Load)))
 
 
-def uses_result(root: Expr) -> bool:
-    return any(isinstance(node, Result) for node in nodes(root))
-
-
 def substitute(root: Expr, replacements: dict[View | Expr, Expr]) -> Expr:
     """Replace some nodes, and the loads of some views."""
     new: dict[Expr, Expr] = {}

@@ -8,9 +8,8 @@ import numpy as np
 
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Op, Operation
-from nnpydelegate_backends.jit.cpu.kernels.convolution_shape import MOST_UNROLLED_TAPS
 from nnpydelegate_backends.jit.ir.views import View
-from nnpydelegate_backends.jit.ir.window import Window
+from nnpydelegate_backends.jit.ir.window import MOST_UNROLLED_TAPS, Window
 from nnpydelegate_backends.jit.lower.layout import bind_image, channels_last, output_shape, windows
 from nnpydelegate_backends.jit.lower.movement import padded
 from nnpydelegate_backends.jit.lower.products import Products

@@ -11,8 +11,8 @@ import numpy as np
 from nnpydelegate.backend import require
 from nnpydelegate.nnapi import Activation, Array, Int4Blocks, Operand
 from nnpydelegate.nnapi.quantization import scales_of
-from nnpydelegate_backends.jit.cpu.formats import saturating_pairs
 from nnpydelegate_backends.jit.ir.expr import Expr, Load, Result, apply, computed_as, saturate
+from nnpydelegate_backends.jit.ir.pairs import saturating_pairs
 from nnpydelegate_backends.jit.ir.steps import Convolution, Depthwise, Fold, MatrixProduct, Reduction
 from nnpydelegate_backends.jit.ir.units import divisors
 from nnpydelegate_backends.jit.ir.views import View
@@ -184,12 +184,12 @@ class Products:
         """`x` and `out` are matrices. `row` is the width of the image that they stand for, if any."""
         channels, depth = len(self.weights), x.shape[1]
         has_idle_lanes = -channels % steps.target.lanes > MOST_IDLE_LANES * channels
-        is_recentred = self.output and x.dtype.itemsize == 1 and self._integer_weights(steps)[1]
+        weights, shortfall = self._integer_weights(steps) if x.dtype.kind != "f" else (self.weights, 0)
         is_narrow = self.blocks or self.weights.dtype == np.float16
-        if not is_narrow and (depth < LEAST_MATMUL_DEPTH or has_idle_lanes or is_recentred):
+        if not is_narrow and (depth < LEAST_MATMUL_DEPTH or has_idle_lanes or shortfall):
             x = steps.for_kernel(x, _as_images(x, row))
             return self.convolve(steps, x, out.reshaped(_as_images(out, row)), Window(), Window())
-        matrix, zero_point, halves = self.weights.reshape(channels, depth), None, False
+        matrix, zero_point, halves = weights.reshape(channels, depth), None, False
         if self.dynamic:
             x = self.dynamic.quantized(steps, x, self._input_type(steps, matrix), ((0, 0), (0, -depth % 4)))
             zero_point = self.dynamic.zero_point(out.shape) if x.dtype.itemsize == 1 else None
@@ -198,7 +198,6 @@ class Products:
         else:
             x, bias = steps.for_kernel(x), self.bias
             if x.dtype.kind != "f":
-                matrix = self._integer_weights(steps)[0].reshape(channels, depth)
                 is_wide = self._input_type(steps, matrix) == np.int16
                 x = _whole_groups(steps, steps.shared(_as_words, x) if is_wide else x)
                 bias = self._integer_bias(x)

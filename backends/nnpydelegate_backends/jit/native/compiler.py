@@ -58,9 +58,9 @@ def dismiss_idle_workers() -> None:
 
 
 def _leave_workers_to_the_parent() -> None:
-    _idle.clear()
     for connection in list(_connections):
         connection.close()
+    _idle.clear()
 
 
 os.register_at_fork(after_in_child=_leave_workers_to_the_parent)

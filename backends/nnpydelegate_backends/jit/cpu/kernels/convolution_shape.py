@@ -7,8 +7,7 @@ from nnpydelegate_backends.jit.cpu.formats import Format, format_for
 from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.cpu.kernels.tiling import Problem, Tiling, choose_tiling
 from nnpydelegate_backends.jit.ir.steps import Convolution
-
-MOST_UNROLLED_TAPS = 11
+from nnpydelegate_backends.jit.ir.window import MOST_UNROLLED_TAPS
 
 
 @dataclass(eq=False)

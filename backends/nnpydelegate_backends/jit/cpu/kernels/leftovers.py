@@ -11,9 +11,9 @@ from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.cpu.codegen.integer import add_paired_products
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
-from nnpydelegate_backends.jit.cpu.formats import saturating_pairs
 from nnpydelegate_backends.jit.cpu.frame import Frame
 from nnpydelegate_backends.jit.cpu.kernels.panels import read_vectors, transposed, write_vectors
+from nnpydelegate_backends.jit.ir.pairs import saturating_pairs
 from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.target import CACHE_LINE
 

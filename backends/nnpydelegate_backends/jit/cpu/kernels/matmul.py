@@ -34,6 +34,7 @@ from nnpydelegate_backends.jit.ir.views import View
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
 BLOCK_SHARE, CHUNK_SHARE = 0.4, 0.125  # of the second-level cache, for the rows and for the weights in use
+TILES_PER_CALL = 8  # to pay for decoding or copying the weights
 STREAM_DISTANCE = 4096  # bytes ahead, where weights are read only once
 
 
@@ -98,6 +99,11 @@ class MatMulKernel(CpuKernel, MatrixProduct):
     @property
     def parts(self) -> int:
         return self.kinds[-1].end
+
+    @property
+    def units_per_call(self) -> int:
+        prepares = self.has_leftovers or self.format.needs_decoding or isinstance(self.weights, View)
+        return min(self.block_tiles, TILES_PER_CALL) if prepares else 1
 
     @property
     def cuts_its_own_strips(self) -> bool:

@@ -14,7 +14,7 @@ from nnpydelegate_backends.jit.cpu.kernels.cursor import Span
 from nnpydelegate_backends.jit.target import CACHE_LINE, Target
 
 MOST_TILE_ROWS = 8  # rows that lie a multiple of 4 KiB apart share one set of the first-level cache
-INSTRUCTIONS_PER_ITERATION = 100
+INSTRUCTIONS_PER_ITERATION = 150
 
 
 class PanelKind(NamedTuple):

@@ -67,6 +67,11 @@ class CpuKernel(Step, ABC):
         return 1
 
     @property
+    def units_per_call(self) -> int:
+        """How many it takes to pay for what each call has to prepare."""
+        return 1
+
+    @property
     def cuts_its_own_strips(self) -> bool:
         """Whether, given many units, it keeps its input in cache by itself."""
         return False

@@ -39,7 +39,12 @@ def cut_into_strips(work: Dependencies, stage: Stage, target: Target) -> Strips:
         step = work.steps[stage.begin]
         is_whole = step.cuts_its_own_strips or step.parts == 1 or step.weight_bytes > target.l2_bytes / 2
         count = 1 if is_whole else count / 2
-    strips = int(np.clip(round(count), 1, MOST_STRIPS))
+    most = [
+        -(-work.units[index] // (row_tasks * work.steps[index].units_per_call))
+        for index in indexes
+        if work.steps[index].units_per_call > 1
+    ]
+    strips = max(1, min(round(count), MOST_STRIPS, *most))
 
     tasks, rings = [], {buffer: granule for buffer, granule in granules.items() if granule}
     for task in range(stage.tasks):
