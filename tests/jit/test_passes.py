@@ -86,4 +86,4 @@ def test_a_variable_prints_the_steps_after_each_pass(monkeypatch, capfd):
     rendered(b.build(b.op("TANH", [b.op("ADD", [x, [1.5]], x.shape)], x.shape)))
     _, lowered, *_, last = capfd.readouterr().err.split("# after ")
     assert lowered.count("Elementwise") == 2
-    assert "= Elementwise(value=tanh(add(argument1:float32[2, 3], 1.5:float32[2, 3]/[0, 0])))" in last
+    assert "= Elementwise(value=tanh(add(argument0:float32[2, 3], 1.5:float32[2, 3]/[0, 0])))" in last

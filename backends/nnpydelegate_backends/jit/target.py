@@ -19,6 +19,7 @@ class Target:
     has_bfloat: bool = False  # one instruction adds two bfloat16 products to a float32 lane
     pairs_bytes: bool = False  # without that, multiplying bytes in pairs beats widening them. On AMD it cannot
     panel_vectors: int = 4  # of output channels, in a matrix product's tile
+    query_vectors: int = 4  # of queries, in a tile of attention
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     # For the estimates that choose tiles and stages.
@@ -56,7 +57,16 @@ class Target:
         return replace(self, name=name, features=(*self.features, *features), has_dot=True)
 
 
-AVX2 = Target("avx2", "x86_64", "x86-64-v3", ("avx2", "fma", "bmi2", "f16c"), lanes=8, registers=16, panel_vectors=2)
+AVX2 = Target(
+    "avx2",
+    "x86_64",
+    "x86-64-v3",
+    ("avx2", "fma", "bmi2", "f16c"),
+    lanes=8,
+    registers=16,
+    panel_vectors=2,
+    query_vectors=3,
+)
 AVX512 = Target(
     "avx512",
     "x86_64",

@@ -49,7 +49,7 @@ class AttentionKernel(CpuKernel, Attention):
 
     @property
     def kinds(self) -> list[PanelKind]:
-        return panel_kinds(self.target, self.out.shape[-2])
+        return panel_kinds(self.target, self.out.shape[-2], self.target.query_vectors)
 
     @property
     def batch_axes(self) -> int:
@@ -57,7 +57,7 @@ class AttentionKernel(CpuKernel, Attention):
 
     @property
     def chunk(self) -> int:
-        most = int(CHUNK_SHARE * self.target.l1_bytes) // (self.target.panel_vectors * self.target.vector_bytes)
+        most = int(CHUNK_SHARE * self.target.l1_bytes) // (self.target.query_vectors * self.target.vector_bytes)
         return most - most % 24  # whole tiles, of any height
 
     @property

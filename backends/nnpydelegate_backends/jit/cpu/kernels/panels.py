@@ -29,11 +29,12 @@ class PanelKind(NamedTuple):
         return [Span(0, 0, at, min(lanes, self.channels - at)) for at in range(0, self.channels, lanes)]
 
 
-def panel_kinds(target: Target, channels: int) -> list[PanelKind]:
+def panel_kinds(target: Target, channels: int, vectors: int | None = None) -> list[PanelKind]:
     """Whole panels, then a narrower one. They depend on nothing else, so all shapes share their packed weights."""
-    whole, rest = divmod(channels, target.panel_vectors * target.lanes)
+    vectors = vectors or target.panel_vectors
+    whole, rest = divmod(channels, vectors * target.lanes)
     kinds = [
-        PanelKind(0, whole, target.panel_vectors * target.lanes, target.panel_vectors),
+        PanelKind(0, whole, vectors * target.lanes, vectors),
         PanelKind(whole, whole + bool(rest), rest, -(-rest // target.lanes)),
     ]
     return [kind for kind in kinds if kind.end > kind.first]
