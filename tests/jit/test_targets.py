@@ -72,9 +72,9 @@ def test_networks_give_one_answer_under_every_schedule(target, dtype):
             np.testing.assert_array_equal(first, second, err_msg=str(seed))
 
 
-@pytest.mark.parametrize("dtype", [*TYPES, "int16", "int32", "bool"])
-def test_graphs_of_views_and_kernels(dtype):
-    """LiteRT judges on every runtime, and what jit declines is left to it."""
+@pytest.mark.parametrize(("turn", "dtype"), list(enumerate([*TYPES, "int16", "int32", "bool"])))
+def test_graphs_of_views_and_kernels(turn, dtype):
+    """The host's targets take turns. LiteRT judges on every runtime, and what jit declines is left to it."""
     targets = [target.name for target in host_targets()]
     for seed in range(ROUNDS):
         graph = Graph([seed, len(dtype)], dtype)
@@ -83,7 +83,7 @@ def test_graphs_of_views_and_kernels(dtype):
         judge.allocate_tensors()
         inputs = seeded_inputs(judge)
         expected = run(judge, inputs)
-        backend = backend_for(targets[seed % len(targets)], l2_bytes=16 * 1024, threads=1 + seed % 4)
+        backend = backend_for(targets[(turn * ROUNDS + seed) % len(targets)], l2_bytes=16 * 1024, threads=1 + seed % 4)
         nd.wrap(judge, backends=[backend], strict=True)
         assert owners(judge).count("jit") > owners(judge).count(None)
         for actual, wanted in zip(run(judge, inputs), expected, strict=True):

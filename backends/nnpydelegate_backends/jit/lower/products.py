@@ -27,6 +27,8 @@ from nnpydelegate_backends.jit.lower.steps import Steps
 FEWEST_NARROW_WEIGHTS = 2**16
 # A shallower product, or one whose channels leave more lanes idle, is run as a convolution, which has more tilings.
 LEAST_MATMUL_DEPTH, MOST_IDLE_LANES = 128, 0.1
+# So is a small layer of an image, where a dot product of bytes leaves no time for storing the sums apart.
+MOST_QUICK_WEIGHTS = 2**18
 NIBBLE_BLOCK = 32
 # x86 without a dot product can multiply pairs of bytes, which pays in a deep product where few pairs would saturate.
 PAIRED_DEPTHS, MOST_SATURATING_PAIRS = range(256, 2**17), 0.05
@@ -186,7 +188,8 @@ class Products:
         has_idle_lanes = -channels % steps.target.lanes > MOST_IDLE_LANES * channels
         weights, shortfall = self._integer_weights(steps) if x.dtype.kind != "f" else (self.weights, 0)
         is_narrow = self.blocks or self.weights.dtype == np.float16
-        if not is_narrow and (depth < LEAST_MATMUL_DEPTH or has_idle_lanes or shortfall):
+        is_quick = row > 1 and weights.dtype.kind != "f" and steps.target.has_dot and weights.size < MOST_QUICK_WEIGHTS
+        if not is_narrow and (depth < LEAST_MATMUL_DEPTH or has_idle_lanes or shortfall or is_quick):
             x = steps.for_kernel(x, _as_images(x, row))
             return self.convolve(steps, x, out.reshaped(_as_images(out, row)), Window(), Window())
         matrix, zero_point, halves = weights.reshape(channels, depth), None, False
