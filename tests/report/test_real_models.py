@@ -48,7 +48,9 @@ def test_deeplab_on_android_9_is_told_its_causes_and_what_three_partitions_leave
     report = nd.analyze(model_path("deeplabv3_257_float32"), backends=Claiming(), feature_level=28)
     text = " ".join(str(report).split())
     assert "Multiply-adds delegated 95.9%" in text and "Android's 3 partitions 27.7%" in text
-    assert "dilation_w_factor = 2" in text and "align_corners set to false" in text
+    assert "dilation_w_factor = 2" in text
+    hints = {node["hint"] for node in report.nodes if node["op"] == "RESIZE_BILINEAR"}
+    assert hints and all("align_corners set to false" in hint for hint in hints)
 
 
 def test_ssd_on_android_9_is_told_of_its_concatenations_scales():
