@@ -1,5 +1,6 @@
 """What a key in the cache or in a compiled file stands for: all that a backend's `compile` can see."""
 
+import functools
 import inspect
 from argparse import Namespace
 from collections.abc import Mapping, Set
@@ -68,6 +69,10 @@ def _as_data(value: Any) -> object:
         return {Digests().of(_as_data(each)) for each in value}
     if isinstance(value, SimpleNamespace | Namespace):
         return _as_data(vars(value))
+    if isinstance(value, functools.partial):
+        return _as_data((value.func, value.args, value.keywords))
+    if inspect.isfunction(value):  # a name does not tell lambdas or closures apart: left as they are, they always miss
+        return value if "<" in value.__qualname__ else (value.__module__, value.__qualname__)
     named = value if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc) else type(value)
     settings = fields(value) if is_dataclass(value) and not isinstance(value, type) else ()
     return named.__name__, [_as_data(getattr(value, each.name, None)) for each in settings if each.compare]
