@@ -52,6 +52,14 @@ def test_a_nan_made_from_moderate_inputs_passes_an_activation(backend):
     assert_as_stock(backend, b, [layer], [np.float32([[-1, 4]])])
 
 
+def test_prelu_leaves_zero_alone_whatever_its_slope(backend):
+    b = nd.testing.ModelBuilder()
+    x, slopes = b.input((8,)), b.input((8,))
+    model = b.build([b.op("PRELU", [x, each], (8,)) for each in (slopes, SPECIALS)])
+    ours = nd.wrap(allocated(model), backends=[backend], strict=True, require_full=True)
+    np.testing.assert_array_equal(run(ours, [np.zeros(8, np.float32), SPECIALS]), 0)
+
+
 def test_integer_division_is_exact_at_the_ends(backend):
     if backend.name == "openvino":
         pytest.skip("it declines integer division")

@@ -144,7 +144,11 @@ def prelu(graph: GraphWriter, op: Operation) -> None:
     slope = graph.read(alpha, order)
     if len(alpha.shape) == 1:  # which OpenVINO would take for the channels of NCHW
         slope = graph.add("Reshape", slope, [alpha.shape[0] if axis == len(order) - 1 else 1 for axis in order])
-    graph.write(output, graph.add("PRelu", graph.read(x, order), slope), order)
+    source = graph.read(x, order)
+    result = graph.add("PRelu", source, slope)
+    if is_real(x) and (alpha.value is None or not np.isfinite(alpha.value).all()):  # some runtimes multiply zero by it
+        result = graph.add("Where", graph.add("Equal", source, 0.0), source, result)
+    graph.write(output, result, order)
 
 
 @elementwise(Op.SQUARED_DIFFERENCE, arity=2)
