@@ -6,6 +6,7 @@ import pytest
 import nnpydelegate as nd
 from nnpydelegate.testing import ModelBuilder
 from nnpydelegate_backends.jit import JitBackend
+from nnpydelegate_backends.jit.cpu.kernels.byte_matmul import ByteMatMulKernel
 from nnpydelegate_backends.jit.target import TARGETS
 from support.jit_checks import HOST, UNLIKE_TARGETS, compared, labels, normal
 from support.jit_harness import Harness, backend_for
@@ -72,6 +73,33 @@ def test_quantized_data_and_a_depth_that_is_odd(target):
     for actual, expected in compared(b.build(outputs), backend):
         np.testing.assert_array_equal(actual, expected)
     assert labels(backend).count("MatMul") == 2
+
+
+def rows_of_every_size(weights, zero_point):
+    """From quiet to saturated. Some are copies of a channel's weights, which gives the largest sums for their size."""
+    random, depth = np.random.default_rng(0), weights.shape[1]
+    noise = [random.normal(0, spread, depth) for spread in np.geomspace(5, 300, 40)]
+    spikes = [random.normal(0, 200, depth) * (random.random(depth) < share) for share in np.linspace(0, 0.2, 12)]
+    aligned = [weights[at % 3] * factor for at, factor in enumerate(np.linspace(-0.6, 0.6, 60))]
+    rows = [*noise, *spikes, *aligned, *(np.full(depth, each) for each in (-255, -65, -64, 32, 33, 64, 65, 255, 0))]
+    return np.clip(np.rint(rows) + zero_point, -128, 127).astype(np.int8)
+
+
+@pytest.mark.parametrize(("depth", "channels", "zero_point"), [(512, 128, 0), (501, 150, -128), (448, 160, 127)])
+def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(depth, channels, zero_point):
+    b, backend, values = ModelBuilder(), in_small_caches("avx2"), bell_shaped(channels, depth)
+    values[0, :128], values[1, 64:256] = 127, -127
+    rows = rows_of_every_size(values, zero_point)
+    inputs, weights = [rows, rows[20:21]], b.constant(values, 0.01)
+    outputs = [
+        b.op(
+            "FULLY_CONNECTED", [b.input(x.shape, "int8", 0.1, zero_point), weights, None], [len(x), channels], scale=3.0
+        )
+        for x in inputs
+    ]
+    for actual, expected in compared(b.build(outputs), backend, inputs):
+        np.testing.assert_array_equal(actual, expected)
+    assert [type(step) for step in backend.rendered[-1].steps].count(ByteMatMulKernel) == 2
 
 
 @pytest.mark.parametrize("stored", ["float16", "int8"])

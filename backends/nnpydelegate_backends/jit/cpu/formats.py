@@ -53,13 +53,18 @@ class Format:
         """Of one vector of channels."""
         return self.target.lanes * self.depth * self.stored.itemsize
 
+    @property
+    def input_length(self) -> int:
+        """Of one row in a round."""
+        return self.depth
+
     def tile_rows(self, vectors: int) -> int:
         """How many rows of totals fit in the registers, beside the operands."""
         return (self.target.registers - vectors - 1 - (self.instructions > 1)) // vectors
 
     def pack(self, weights: Any, first: int, panels: int, vectors: int) -> Array:
         """The bytes of some panels, each of `vectors` vectors of channels, from channel `first` on."""
-        rows = _channels(weights, first, panels * vectors * self.target.lanes, self.group)
+        rows = _channels(weights, first, panels * vectors * self.target.lanes, self.depth)
         lanes = np.ascontiguousarray(self.as_stored(rows)).view(f"u{self.group * self.stored.itemsize}")
         return _by_panel(lanes, panels).view(np.uint8).reshape(panels, -1)
 
@@ -72,7 +77,7 @@ class Format:
 
     def read(self, weights: Pointer, operand: int, vector: int, vectors: int) -> Value:
         count = self.target.lanes * self.group
-        raw = (weights.as_type(self.stored) + vector * count).read(count)
+        raw = (weights.as_type(self.stored) + (operand * vectors + vector) * count).read(count)
         return self.decode(raw) if self.needs_decoding else raw
 
     def decode(self, raw: Value) -> Value:
@@ -82,10 +87,11 @@ class Format:
         return inputs.multiply_add(weights, total)
 
     def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
-        weights = [operands(0, vector) for vector in range(len(totals[0]))]
-        for row, sums in enumerate(totals):
-            factor = inputs(row, 0)
-            sums[:] = [self.add_products(total, factor, each) for total, each in zip(sums, weights)]
+        for group in range(self.operands):
+            weights = [operands(group, vector) for vector in range(len(totals[0]))]
+            for row, sums in enumerate(totals):
+                factor = inputs(row, group)
+                sums[:] = [self.add_products(total, factor, each) for total, each in zip(sums, weights)]
 
 
 class BFloats(Format):
@@ -161,6 +167,62 @@ class PairedWords(Format):
 
     def add_products(self, total: Value, inputs: Value, weights: Value) -> Value:
         return integer.add_word_products(total, inputs, weights)
+
+
+class SummedBytes(Format):
+    """For x86 without a dot product of bytes: it multiplies pairs of them, and sums four such pairs in 16 bits.
+
+    That is exact only for inputs that `SmallInputs` has prepared. They are the signed factor, so the weights are stored
+    plus 128. A round's inputs are followed by what cancels that, for each of its eight sums to start from.
+    """
+
+    group, depth, operands = 4, 64, 16
+    element = "i32"
+    decoded = np.uint8
+
+    @property
+    def instructions(self) -> float:
+        return 2.5
+
+    @property
+    def input_length(self) -> int:
+        return self.depth + 16
+
+    def tile_rows(self, vectors: int) -> int:
+        return (self.target.registers - vectors - 2) // (2 * vectors)
+
+    def as_stored(self, weights: Array) -> Array:
+        return weights.view(np.uint8) ^ np.uint8(128)
+
+    def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
+        vectors = range(len(totals[0]))
+        for first in range(4):
+            sums = [[inputs(row, self.operands + first) for _ in vectors] for row in range(len(totals))]
+            for group in range(first, self.operands, 4):
+                weights = [operands(group, vector) for vector in vectors]
+                for row, partial in enumerate(sums):
+                    quad = inputs(row, group)
+                    partial[:] = [
+                        integer.add_small_products(total, each, quad) for total, each in zip(partial, weights)
+                    ]
+            for own, partial in zip(totals, sums):
+                own[:] = [integer.add_word_products(a, b, b.like(0x00010001)) for a, b in zip(own, partial)]
+
+
+class WidenedBytes(PairedWords):
+    """int16 inputs of any size, and weights as `SummedBytes` stores them."""
+
+    depth, operands = 4, 2
+    SECOND_PAIR = 0x00020002
+
+    def read(self, weights: Pointer, operand: int, vector: int, vectors: int) -> Value:
+        quads = (weights + vector * self.target.vector_bytes).read(self.target.vector_bytes)
+        return self.widened(quads, weights.code.splat("i32", operand * self.SECOND_PAIR))
+
+    def widened(self, quads: Value, which: Value) -> Value:
+        """One pair of each lane's four weights. `which` is 0 or `SECOND_PAIR`."""
+        first = quads.code.vector("i32", [0x80018000 + lane % 4 * 0x00040004 for lane in range(self.target.lanes)])
+        return integer.shuffle_bytes(quads, first + which).bits_as("i16") - 128
 
 
 class Nibbles(Bytes):

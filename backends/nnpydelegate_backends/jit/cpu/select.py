@@ -3,6 +3,7 @@
 from dataclasses import fields
 
 from nnpydelegate_backends.jit.cpu.kernels.attention import AttentionKernel
+from nnpydelegate_backends.jit.cpu.kernels.byte_matmul import ByteMatMulKernel
 from nnpydelegate_backends.jit.cpu.kernels.convolution import ConvolutionKernel
 from nnpydelegate_backends.jit.cpu.kernels.depthwise import DepthwiseKernel
 from nnpydelegate_backends.jit.cpu.kernels.elementwise import ElementwiseKernel
@@ -36,7 +37,7 @@ _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
     steps.L2Normalization: [L2NormalizationKernel],
     steps.Largest: [LargestKernel],
     steps.Lookup: [LookupKernel],
-    steps.MatrixProduct: [MatMulKernel],
+    steps.MatrixProduct: [ByteMatMulKernel, MatMulKernel],
     steps.Pooling: [PoolKernel],
     steps.Ranges: [RangesKernel],
     steps.Reduction: [ReductionKernel],

@@ -70,7 +70,7 @@ def _quantize(steps: Steps, x: View, dynamic: DynamicRange, dtype: Any, paddings
     if out.dtype == np.int16:
         for edge in edges:
             steps.fill(edge, 0)
-        steps.assign(inside, saturate(whole, 0, *limits(out)))
+        steps.assign(inside, saturate(whole << 1 >> 1, 0, *limits(out)))  # a NaN gives 0, which multiplies quickly
         return out
     for edge in edges:
         steps.assign(edge, saturate(dynamic.zero_point(edge.shape), 0, *limits(out)))

@@ -1,5 +1,6 @@
 """One LLVM function, written as text: llvmlite's own builder is several times slower."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -46,6 +47,19 @@ class Function(Instructions):
     def either(self, condition: Value) -> Iterator[bool]:
         """The body of a Python `for` is emitted twice: for where the condition holds, and for where it does not."""
         yield from self.switch(condition.to("i32"), [False, True])
+
+    def interleaved(self, cases: Sequence[Case]) -> Iterator[Case]:
+        """The bodies that a Python `for` emits take turns, an instruction each. They must be independent, and straight.
+
+        A core looks only so far ahead, so it would overlap few long chains of arithmetic that follow one another.
+        """
+        lines, bodies = self._lines, []
+        for case in cases:
+            self._lines = []
+            bodies.append(self._lines)
+            yield case
+        self._lines = lines
+        lines += filter(None, itertools.chain(*itertools.zip_longest(*bodies)))
 
     def pieces(self, extent: int, size: int, carried: list[Value] | None = None) -> Iterator[tuple[Value, int]]:
         """A loop over the whole pieces of an extent, and then the rest: where each starts, and its size."""

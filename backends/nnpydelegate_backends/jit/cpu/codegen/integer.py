@@ -52,6 +52,11 @@ def dot(total: Value, activations: Value, weights: Value) -> Value:
     return total + code.call(type, "llvm.aarch64.neon.addp.v4i32", *pairs)
 
 
+def word_products(a: Value, b: Value) -> Value:
+    """x86 only: the sum of two products of int16 in each lane."""
+    return a.code.assembly("vpmaddwd $2, $1, $0", "=v,v,v", a.bits_as("i32"), b)
+
+
 def add_word_products(total: Value, a: Value, b: Value) -> Value:
     """x86 only: add two products of int16 to each lane."""
     spare = _spare(total)
@@ -66,7 +71,7 @@ def add_paired_products(total: Value, activations: Value, weights: Value) -> Val
 
 
 def add_small_products(total: Value | None, activations: Value, weights: Value) -> Value:
-    """As `dot`, for 4-bit weights and at most eight times over. That lets x86 without a dot product sum in 16 bits."""
+    """As `dot`, where each half of a lane's total fits 16 bits. x86 without a dot product then sums in those."""
     code = activations.code
     if not code.target.widens_bytes:
         return dot(total or code.splat("i32", 0), activations, weights)
@@ -80,11 +85,17 @@ def small_total(total: Value) -> Value:
     """What `add_small_products` has summed, as int32."""
     if not total.code.target.widens_bytes:
         return total
-    return total.code.assembly("vpmaddwd $2, $1, $0", "=v,v,v", total, total.like(0x00010001))
+    return word_products(total, total.like(0x00010001))
 
 
 def _spare(value: Value) -> str:
     return "%zmm15" if value.type.lanes == 16 else "%ymm15"
+
+
+def shuffle_bytes(source: Value, picks: Value) -> Value:
+    """x86 only: pick bytes within each 128-bit part. A pick with its top bit set gives zero."""
+    source, picks = source.bits_as("i8"), picks.bits_as("i8")
+    return source.code.call(source.type, _x86_intrinsic(source, "pshuf.b"), source, picks)
 
 
 def interleave(rows: Sequence[Value]) -> Value:
@@ -97,7 +108,7 @@ def interleave(rows: Sequence[Value]) -> Value:
     # Bytes move only within 128-bit parts here.
     parts = joined.shuffle([row * lanes // 4 + part for part in range(lanes // 4) for row in range(4)]).bits_as("i8")
     order = code.vector("i8", [4 * row + lane for lane in range(4) for row in range(4)] * (lanes // 4))
-    return code.call(parts.type, _x86_intrinsic(parts, "pshuf.b"), parts, order)
+    return shuffle_bytes(parts, order)
 
 
 def narrow_to_words(vectors: Sequence[Value], offset: int, low: int, high: int) -> Value:
@@ -157,7 +168,5 @@ def look_up(table: Pointer, indexes: Value) -> Value:
     for first in range(0, 256, 16):
         # The shuffle gives zero where an index has its top bit set, which this arranges for all but 16 of them.
         chosen = (indexes - first).intrinsic("uadd.sat", 0x70)
-        result |= code.call(
-            type, _x86_intrinsic(indexes, "pshuf.b"), (table + first).read(16).repeated(type.lanes), chosen
-        )
+        result |= shuffle_bytes((table + first).read(16).repeated(type.lanes), chosen)
     return code.opaque(result)

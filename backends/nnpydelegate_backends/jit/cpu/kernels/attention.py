@@ -183,9 +183,8 @@ class _QueryPanel:
     def _exponentiate(self, count: Value, bases: list[Value], totals: list[Value]) -> list[Value]:
         for key in self.frame.code.loop(0, count, totals):
             row = self.memory.scores + key * self.width
-            powers = [
-                exp2_of_negative((score - base) * LOG2_E) for score, base in zip(read_vectors(row, len(bases)), bases)
-            ]
+            turns = self.frame.code.interleaved(list(zip(read_vectors(row, len(bases)), bases)))
+            powers = [exp2_of_negative((score - base) * LOG2_E) for score, base in turns]
             write_vectors(row, powers)
             totals[:] = [total + power for total, power in zip(totals, powers)]
         return totals

@@ -15,7 +15,7 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer, Run
 from nnpydelegate_backends.jit.cpu.codegen.primitives import evaluate
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.frame import Frame
-from nnpydelegate_backends.jit.ir.expr import Expr, Load, Saturate
+from nnpydelegate_backends.jit.ir.expr import Expr, Load, Saturate, cost
 from nnpydelegate_backends.jit.ir.views import View, coalesce
 
 
@@ -28,6 +28,8 @@ class Span(NamedTuple):
     length: int
 
 
+CHAINS = 4  # of a long expression, worked on in turns
+_LONG_COST = 20
 _BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 
 Spans = Sequence[Span]
@@ -106,15 +108,21 @@ class Cursor:
         if out.dtype == np.int16 and isinstance(root, Saturate) and self.code.target.is_x86 and _fits_words(root):
             return self._store_narrowed(out, root, vectors, 2)
         if out.dtype.itemsize > 1 or not isinstance(root, Saturate):
-            for spans, *result in vectors:
-                pointer.scatter(self.evaluate(root, spans, *result).to(pointer.element), self.runs(out, spans))
+            for first in range(0, len(vectors), CHAINS):
+                some = vectors[first : first + CHAINS]
+                for (spans, *_), value in zip(some, self._evaluate_all(root, some)):
+                    pointer.scatter(value.to(pointer.element), self.runs(out, spans))
             return
         self._store_narrowed(out, root, vectors, 4)
+
+    def _evaluate_all(self, root: Expr, vectors: Vectors) -> list[Value]:
+        turns = self.code.interleaved(vectors) if is_long(root) else vectors
+        return [self.evaluate(root, spans, *result) for spans, *result in turns]
 
     def _store_narrowed(self, out: View, root: Saturate, vectors: Vectors, together: int) -> None:
         for first in range(0, len(vectors), together):
             some = vectors[first : first + together]
-            values = [self.evaluate(root.argument, spans, *result) for spans, *result in some]
+            values = self._evaluate_all(root.argument, some)
             if together == 2:
                 packed = narrow_to_words(values, root.offset, root.low, root.high)
             else:
@@ -130,6 +138,10 @@ class Cursor:
     def _joined_runs(self, view: View, vectors: Vectors) -> list[Run]:
         lanes = self.code.target.lanes
         return [run for at, (spans, *_) in enumerate(vectors) for run in self.runs(view, spans, at * lanes)]
+
+
+def is_long(root: Expr) -> bool:
+    return cost(root) >= _LONG_COST
 
 
 def _copied_bytes(out: View, root: Expr) -> View | None:

@@ -15,7 +15,7 @@ from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import Value
 from nnpydelegate_backends.jit.cpu.formats import Format, PairedBytes, format_for
 from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
-from nnpydelegate_backends.jit.cpu.kernels.cursor import Cursor
+from nnpydelegate_backends.jit.cpu.kernels.cursor import CHAINS, Cursor, is_long
 from nnpydelegate_backends.jit.cpu.kernels.leftovers import FETCHED_SHARE, MOST_ROW_VECTORS, Leftovers, pack_leftovers
 from nnpydelegate_backends.jit.cpu.kernels.panels import (
     Ahead,
@@ -67,7 +67,7 @@ class MatMulKernel(CpuKernel, MatrixProduct):
 
     @property
     def rounds(self) -> int:
-        return self.x.shape[-1] // self.format.depth
+        return -(-self.x.shape[-1] // self.format.depth)
 
     @property
     def block_tiles(self) -> int:
@@ -190,6 +190,41 @@ class MatMulKernel(CpuKernel, MatrixProduct):
                             )
                         rows.multiply(kind, panel * self.kinds[0].channels, start)
 
+    def prefetch_results(self, frame: Frame, kind: PanelKind, channel: Value, first: Value) -> None:
+        """The lines that a tile will store to, and its residuals, arrive while it multiplies."""
+        axes = len(self.out.shape) - 1
+        views = [view for view in (self.out, *self._operands) if view.strides[-1] == 1 and view.strides[-2]]
+        for row in frame.code.loop(0, self.tile):
+            for view in views:
+                start = frame.row(view, axes, first + row) + channel
+                for offset in range(0, kind.channels, CACHE_LINE // view.dtype.itemsize):
+                    (start + offset).prefetch()
+
+    def store(
+        self,
+        frame: Frame,
+        kind: PanelKind,
+        channel: Value,
+        first: Value,
+        count: Value,
+        sums: Pointer,
+        channel_sums: Pointer,
+    ) -> None:
+        lanes = self.target.lanes
+        views, spans = [self.out, *self._operands], kind.spans(lanes)
+        together = max(1, CHAINS // kind.vectors) if is_long(self.value) and self.out.shape[-2] > 1 else 1
+        for group in frame.code.loop(0, (count + (together - 1)) // together):
+            # A repeated last row is read by both turns before either stores it.
+            for turn in frame.code.interleaved(range(together)):
+                row = (group * together + turn).minimum(count - 1) if together > 1 else group
+                cursor = Cursor.at_row(frame, views, len(self.out.shape) - 1, first + row).moved(-1, channel)
+                totals = read_vectors(sums + row * (kind.vectors * lanes), kind.vectors)
+                if self.zero_point:
+                    zero_point = cursor.evaluate(self.zero_point, spans[:1]).to(self.format.element)
+                    excesses = read_vectors(channel_sums.as_type(sums.dtype), kind.vectors)
+                    totals = [total - zero_point * excess for total, excess in zip(totals, excesses)]
+                cursor.store(self.out, self.value, [([span], total) for span, total in zip(spans, totals)])
+
 
 @dataclass(frozen=True)
 class _RowBlock:
@@ -230,22 +265,14 @@ class _RowBlock:
                 )
                 if kernel.tiles > 1:
                     with code.when(chunk.equals(chunks - 1)):
-                        self._prefetch_results(kind, channel, first_row)
+                        kernel.prefetch_results(self.frame, kind, channel, first_row)
                 for is_last in code.either(tile.equals(kernel.tiles - 1)) if rest else [False]:
                     add(first_row, rest if is_last else kernel.tile)
                 with code.when(chunk.equals(chunks - 1)):
                     count = (kernel.out.shape[-2] - tile * kernel.tile).minimum(kernel.tile)
-                    self._store(kind, channel, first_row, count, sums, whole.from_round(kernel.rounds).start)
-
-    def _prefetch_results(self, kind: PanelKind, channel: Value, first: Value) -> None:
-        """The lines that a tile will store to, and its residuals, arrive while it multiplies."""
-        kernel, axes = self.kernel, len(self.kernel.out.shape) - 1
-        views = [view for view in (kernel.out, *kernel._operands) if view.strides[-1] == 1 and view.strides[-2]]
-        for row in self.frame.code.loop(0, kernel.tile):
-            for view in views:
-                start = self.frame.row(view, axes, first + row) + channel
-                for offset in range(0, kind.channels, CACHE_LINE // view.dtype.itemsize):
-                    (start + offset).prefetch()
+                    kernel.store(
+                        self.frame, kind, channel, first_row, count, sums, whole.from_round(kernel.rounds).start
+                    )
 
     def _copied_weights(self, kind: PanelKind, channel: Value) -> Pointer:
         weights = self.kernel.weights
@@ -272,17 +299,3 @@ class _RowBlock:
         rows = [self.frame.row(kernel.x, len(kernel.x.shape) - 1, first + row) + offset for row in range(count)]
         panel.multiply(rows, rounds, totals, multiple=math.gcd(kernel.rounds, kernel.chunk_rounds), ahead=ahead)
         write_vectors(sums, totals)
-
-    def _store(
-        self, kind: PanelKind, channel: Value, first: Value, count: Value, sums: Pointer, channel_sums: Pointer
-    ) -> None:
-        kernel, lanes = self.kernel, self.kernel.target.lanes
-        views, spans = [kernel.out, *kernel._operands], kind.spans(lanes)
-        for row in self.frame.code.loop(0, count):
-            cursor = Cursor.at_row(self.frame, views, len(kernel.out.shape) - 1, first + row).moved(-1, channel)
-            totals = read_vectors(sums + row * (kind.vectors * lanes), kind.vectors)
-            if kernel.zero_point:
-                zero_point = cursor.evaluate(kernel.zero_point, spans[:1]).to(kernel.format.element)
-                excesses = read_vectors(channel_sums.as_type(sums.dtype), kind.vectors)
-                totals = [total - zero_point * excess for total, excess in zip(totals, excesses)]
-            cursor.store(kernel.out, kernel.value, [([span], total) for span, total in zip(spans, totals)])

@@ -117,12 +117,14 @@ class Panel:
                 line = ahead.start + iteration * advance
                 for offset in range(0, advance, CACHE_LINE):
                     (line + offset).prefetch()
-            moved = [row + iteration * (unroll * format.depth * stride) for row in rows]
+            moved = [row + iteration * (unroll * format.input_length * stride) for row in rows]
             weights = panel.from_round(iteration * unroll)
             for step in range(unroll):
                 first = step % copies * size
                 by_row = [carried[at : at + self.vectors] for at in range(first, first + size, self.vectors)]
-                weights.from_round(step)._add_round(by_row, [row + step * format.depth * stride for row in moved])
+                weights.from_round(step)._add_round(
+                    by_row, [row + step * format.input_length * stride for row in moved]
+                )
                 carried[first : first + size] = itertools.chain(*by_row)
         totals[:] = [sum(carried[at + size :: size], carried[at]) for at in range(size)]
 

@@ -1,0 +1,92 @@
+"""Matrix products of 8-bit numbers on AVX2 without a dot product, where most products can be summed in 16 bits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nnpydelegate.nnapi import Array
+from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
+from nnpydelegate_backends.jit.cpu.codegen.value import Value
+from nnpydelegate_backends.jit.cpu.formats import SummedBytes
+from nnpydelegate_backends.jit.cpu.frame import Frame, Packed
+from nnpydelegate_backends.jit.cpu.kernels.matmul import BLOCK_SHARE, STREAM_DISTANCE, MatMulKernel
+from nnpydelegate_backends.jit.cpu.kernels.panels import Ahead, Panel, PanelKind, write_vectors
+from nnpydelegate_backends.jit.cpu.kernels.small_inputs import SmallInputs, input_limits
+
+FEWEST_CHANNELS = 128  # to pay for preparing the rows
+MOST_PADDING = 0.15  # of the depth
+MOST_BLOCK_TILES = 64  # so that a block's sums stay in the first-level cache
+
+
+@dataclass(eq=False)
+class ByteMatMulKernel(MatMulKernel):
+    """A whole block of rows is multiplied by a panel, then its outliers are, and then it is stored."""
+
+    @property
+    def suits_step(self) -> bool:
+        """The rows have no say, since all shapes share their packed weights."""
+        if not isinstance(self.weights, np.ndarray) or self.weights.dtype != np.int8 or self.x.dtype != np.int16:
+            return False
+        channels, depth = self.weights.shape
+        pays = channels >= FEWEST_CHANNELS and -depth % self.format.depth <= MOST_PADDING * depth
+        return pays and not self.target.pairs_bytes
+
+    @property
+    def label(self) -> str:
+        return "MatMul"
+
+    @cached_property
+    def format(self) -> SummedBytes:
+        return SummedBytes(self.target, np.dtype(np.uint8))
+
+    @property
+    def block_tiles(self) -> int:
+        fitting = int(BLOCK_SHARE * self.target.l2_bytes) // (self.tile * self.rounds * self.format.input_length)
+        return -(-self.tiles // -(-self.tiles // min(max(2, fitting), MOST_BLOCK_TILES)))
+
+    @property
+    def units_per_call(self) -> int:
+        return min(self.block_tiles, 16)
+
+    @cached_property
+    def packed(self) -> list[Packed]:
+        """The panels, and then the limits of the inputs."""
+        weights = self.weights
+        assert isinstance(weights, np.ndarray)
+
+        def make() -> Array:
+            return np.concatenate([self._pack(), input_limits(weights).view(np.uint8)])
+
+        return [Packed(f"panels of {self.target.panel_vectors} {self.format}", [weights], make)]
+
+    def write_code(self, frame: Frame) -> None:
+        code, packed, widest = frame.code, frame.packed(self.packed[0], np.uint8), self.kinds[0]
+        limits = (packed + self.weight_bytes).as_type(np.int32)
+        inputs = SmallInputs.of(frame, self.format, self.x, self.tile, self.block_tiles, limits)
+        sums = frame.scratch(np.int32, self.block_tiles * self.tile * widest.vectors * self.target.lanes)
+        for block in code.loop(0, (frame.end_unit - frame.first_unit + (self.block_tiles - 1)) // self.block_tiles):
+            begin = frame.first_unit + block * self.block_tiles
+            first_row, tiles = begin * self.tile, (frame.end_unit - begin).minimum(self.block_tiles)
+            outliers, rows = inputs.take(first_row, tiles), (self.x.shape[0] - first_row).minimum(tiles * self.tile)
+            for kind in self.kinds:
+                for number in code.loop(frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)):
+                    panel = Panel(self.format, packed + number * self._panel_bytes(widest), kind.vectors)
+                    for tile in code.loop(0, tiles):
+                        if self.tiles > 1:
+                            self.prefetch_results(frame, kind, number * widest.channels, first_row + tile * self.tile)
+                        self._multiply(kind, inputs, tile, panel, sums)
+                    inputs.add_outliers(outliers, panel, sums)
+                    self.store(frame, kind, number * widest.channels, first_row, rows, sums, panel.start)
+
+    def _multiply(self, kind: PanelKind, inputs: SmallInputs, tile: Value, panel: Panel, sums: Pointer) -> None:
+        ahead = Ahead(panel.start + STREAM_DISTANCE, 1)
+        if self.tiles > 1:
+            share = -(-self._panel_bytes(kind) // self.block_tiles)
+            ahead = Ahead(panel.from_round(self.rounds).start + tile * share, 1 / self.block_tiles)
+        for is_wide in sums.code.either((inputs.is_wide + tile).read().differs(0)):
+            format, totals = inputs.wide_format if is_wide else self.format, panel.zeros(self.tile)
+            rows = [inputs.row(tile * self.tile + row, is_wide) for row in range(self.tile)]
+            rounds = self.rounds * self.format.depth // format.depth
+            Panel(format, panel.start, kind.vectors).multiply(rows, rounds, totals, multiple=rounds, ahead=ahead)
+            write_vectors(sums + tile * (len(totals) * self.target.lanes), totals)
