@@ -1,7 +1,7 @@
 """Running nodes on made-up data, to time them or to learn their shapes, without a crash or an endless loop."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -11,8 +11,11 @@ import numpy as np
 from nnpydelegate.nnapi import Array, Shape
 from nnpydelegate.tflite.graph import Graph, Node, Tensor, TensorType, callees
 
+_HIDDEN = -1e30
+_REARRANGING = ("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "RESHAPE", "TILE")
 
-def made_up_array(integer: int, tensor: Tensor, dtype: np.dtype[Any], shape: Shape) -> Array:
+
+def made_up_array(integer: int, masks: Container[Tensor], tensor: Tensor, dtype: np.dtype[Any], shape: Shape) -> Array:
     """Aligned as the interpreter's tensors are. Floats lie in [0.25, 1): no denormals, and fit for LOG and DIV."""
     values = np.arange(61) * 37 % 61 / 61
     if dtype.kind == "f":
@@ -24,7 +27,27 @@ def made_up_array(integer: int, tensor: Tensor, dtype: np.dtype[Any], shape: Sha
     memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     array = np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
     array.flat[:] = values.astype(dtype)  # repeats them
+    if tensor in masks and dtype == np.float32 and shape:
+        array[..., (shape[-1] + 1) // 2 :] = _HIDDEN  # as in a language model's cache, on average
     return array
+
+
+def attention_masks(graph: Graph) -> set[Tensor]:
+    """The inputs that are added to what a softmax reads."""
+    scores: set[Tensor | None] = set()
+    added: set[Tensor | None] = set()
+    for node in reversed(graph.nodes):
+        if node.op == "SOFTMAX":
+            scores.add(node.inputs[0])
+        elif node.op == "ADD" and node.outputs[0] in scores:
+            added.update(node.inputs)
+        elif node.op in _REARRANGING:
+            for each in (scores, added):
+                each.update(node.inputs if node.outputs[0] in each else ())
+        elif node.op == "STABLEHLO_COMPOSITE" and node.subgraphs:
+            masks = attention_masks(node.subgraphs[0])
+            added.update(outer for outer, inner in zip(node.inputs, node.subgraphs[0].inputs) if inner in masks)
+    return {tensor for tensor in graph.inputs if tensor in added}
 
 
 def made_safe(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ from nnpydelegate.backend import Call
 from nnpydelegate.execution import timing
 from nnpydelegate.execution.background import stop_if_abandoned
 from nnpydelegate.execution.cpu import Cpu
-from nnpydelegate.execution.made_up import made_safe, made_up_array
+from nnpydelegate.execution.made_up import attention_masks, made_safe, made_up_array
 from nnpydelegate.execution.ports import Memory
 from nnpydelegate.execution.verdicts import Times
 from nnpydelegate.mapping import Lowering
@@ -78,7 +78,7 @@ def on_made_up_data(cpu: Cpu, graph: Graph, lowering: Lowering) -> tuple[Call, M
     safe = made_safe(graph)
     for integer in (0, 1) if safe is graph else (1, 0):
         stop_if_abandoned()
-        memory = functools.partial(made_up_array, integer)
+        memory = functools.partial(made_up_array, integer, attention_masks(graph))
         try:
             model = cpu.load(safe, shapes)
             for tensor, shape in shapes.items():

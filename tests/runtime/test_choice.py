@@ -270,6 +270,23 @@ def test_a_loop_that_the_data_ends_is_never_run_on_made_up_data(watch):
         assert (owners(wrapped)[0], watch.races) == ("jit", 0)
 
 
+def test_a_made_up_attention_mask_hides_half_of_the_keys(watch):
+    b, seen = ModelBuilder(), []
+    queries, keys, mask = b.input([1, 4, 8]), b.input([1, 8, 6]), b.input([6])
+    scores = b.op("BATCH_MATMUL", [queries, keys], [1, 4, 6])
+    masked = b.op("ADD", [scores, b.op("RESHAPE", [mask, np.int32([1, 1, 6])], [1, 1, 6])], [1, 4, 6])
+    compile = watch.spy.compile
+
+    def recording(model, context):
+        run = compile(model, context)
+        return lambda inputs, outputs: (seen.append({each.size: each.copy() for each in inputs}), run(inputs, outputs))
+
+    watch.spy.compile = recording
+    nd.wrap(allocated(b.build(b.op("SOFTMAX", [masked], [1, 4, 6], beta=1.0))))
+    assert list(seen[0][6] < -1e9) == [False] * 3 + [True] * 3
+    assert seen[0][32].min() > 0 < seen[0][48].min()
+
+
 def test_functions_take_turns_and_each_burst_gives_the_time_of_a_call():
     now, turns = [0.0], []
 

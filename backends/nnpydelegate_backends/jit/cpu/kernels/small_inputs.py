@@ -23,6 +23,7 @@ from nnpydelegate_backends.jit.ir.views import View
 
 MOST_OUTLIERS = 0.15  # of a tile's pairs. With more, it is quicker left wide
 _OUTLIER = range(4)  # the words of one: its row, its group of the depth, its half of that group, and its pair
+_STREAMS = 4  # parts of the list that are worked through in turns. It ends in outliers of zero, to fill them
 _SUMS = 8  # in a round
 _LARGEST_SUM = 2**15 - 1
 
@@ -61,7 +62,7 @@ class SmallInputs:
             (np.int8, rounds * format.input_length),
             (np.int16, rounds * format.depth),
             (np.int8, tiles),
-            (np.int32, int(MOST_OUTLIERS * rounds + 2) * pairs * len(_OUTLIER)),
+            (np.int32, int(MOST_OUTLIERS * rounds + 3) * pairs * len(_OUTLIER)),
             (np.int32, pairs),
         ]
         return SmallInputs(frame, format, x, tile, limits, *(frame.scratch(*each) for each in memory))
@@ -90,6 +91,7 @@ class SmallInputs:
             for row in code.loop(tile * self.tile, (tile + is_wide.to("i64")) * self.tile):
                 for round, vectors in self._rounds(first_row + row):
                     write_vectors(self.row(row, is_wide=True) + round * self.format.depth, vectors)
+        (self.outliers + listed[0] * len(_OUTLIER)).write(code.vector("i32", [0] * _STREAMS * len(_OUTLIER)))
         return listed[0]
 
     def _rounds(self, row: Value, carried: list[Value] | None = None) -> Iterator[tuple[Value, list[Value]]]:
@@ -138,15 +140,19 @@ class SmallInputs:
     def add_outliers(self, count: Value, panel: Panel, sums: Pointer) -> None:
         """To a panel's [row, channel]."""
         code, lanes = self.frame.code, self.format.target.lanes
-        for position in code.loop(0, count):
-            row, quad, half, pair = ((self.outliers + position * len(_OUTLIER) + word).read() for word in _OUTLIER)
-            quads = panel.start.as_type(np.int32) + quad.to("i64") * (panel.vectors * lanes)
-            place = sums + row.to("i64") * (panel.vectors * lanes)
-            weights = [
-                self.wide_format.widened(each, half.repeated(lanes)) for each in read_vectors(quads, panel.vectors)
-            ]
-            totals = zip(read_vectors(place, panel.vectors), weights)
-            write_vectors(place, [add_word_products(total, pair.repeated(lanes), each) for total, each in totals])
+        # Neighbours in the list mostly share a row, and each would wait for the other's store.
+        length = (count + (_STREAMS - 1)) // _STREAMS
+        for position in code.loop(0, length):
+            for stream in range(_STREAMS):
+                entry = self.outliers + (position + length * stream) * len(_OUTLIER)
+                row, quad, half, pair = ((entry + word).read() for word in _OUTLIER)
+                quads = panel.start.as_type(np.int32) + quad.to("i64") * (panel.vectors * lanes)
+                place = sums + row.to("i64") * (panel.vectors * lanes)
+                weights = [
+                    self.wide_format.widened(each, half.repeated(lanes)) for each in read_vectors(quads, panel.vectors)
+                ]
+                totals = zip(read_vectors(place, panel.vectors), weights)
+                write_vectors(place, [add_word_products(total, pair.repeated(lanes), each) for total, each in totals])
 
 
 def _saturates(words: Value) -> Value:
