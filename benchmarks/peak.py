@@ -1,6 +1,7 @@
 """Measure the limits of one core: its multiply-adds a second when it does nothing else, and its memory bandwidth."""
 
 import ctypes
+import itertools
 import timeit
 from collections.abc import Callable
 
@@ -10,47 +11,55 @@ from nnpydelegate.backend import map_code
 from nnpydelegate_backends.jit.cpu.codegen.function import Function, module_text
 from nnpydelegate_backends.jit.cpu.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.cpu.codegen.value import PTR
-from nnpydelegate_backends.jit.cpu.formats import format_for
+from nnpydelegate_backends.jit.cpu.formats import SummedBytes, format_for
 from nnpydelegate_backends.jit.native.compiler import ModuleCompiler
 from nnpydelegate_backends.jit.native.host import host_targets
 from nnpydelegate_backends.jit.native.linker import ENTRY, link_alone
 from nnpydelegate_backends.jit.native.pages import allocate
 from nnpydelegate_backends.jit.target import CACHE_LINE
 
-ACCUMULATORS, ITERATIONS = 12, 200_000
+SPUN = 3 * 2**23
 STREAMED_BYTES = 256 * 2**20
 TARGET = host_targets()[0]
 
 
-def _best_seconds(emit: Callable[[Pointer], None], memory: np.ndarray, repeat: int) -> float:
+def _compiled(emit: Callable[[Pointer], None], memory: np.ndarray) -> Callable[[], object]:
     code = Function(TARGET)
     emit(Pointer(code.parameter(PTR), memory.dtype))
     with ModuleCompiler() as compiler:
         key = compiler.submit(module_text(TARGET, [code], [code.definition(ENTRY, "")]), TARGET)
         mapped = map_code(link_alone(compiler.finish()[key]))
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(mapped.address)
-    return min(timeit.repeat(lambda: function(memory.ctypes.data), number=1, repeat=repeat))
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    return lambda: function(mapped.address)(memory.ctypes.data)
 
 
-def _rate(quantized: bool) -> float:
-    widens = TARGET.widens_bytes and not TARGET.pairs_bytes
-    dtype = np.dtype(np.float32 if not quantized else np.int16 if widens else np.int8)
-    format, lanes = format_for(TARGET, dtype, np.empty(0, dtype)), TARGET.lanes
+def _best_seconds(call: Callable[[], object], repeat: int) -> float:
+    return min(timeit.repeat(call, number=1, repeat=repeat))
+
+
+def spinner(quantized: bool) -> Callable[[], object]:
+    """A call that does `SPUN` multiply-adds in registers: of float32, or the quickest exact ones of 8-bit integers."""
+    dtype, lanes = np.dtype(np.int8 if quantized else np.float32), TARGET.lanes
+    format = format_for(TARGET, dtype, np.empty(0, dtype))
+    format = SummedBytes(TARGET, np.dtype(np.uint8)) if quantized and TARGET.sums_words else format
+    count = 2 * min(6, format.tile_rows(2))
 
     def spin(memory: Pointer) -> None:
-        x, *totals = ((memory + each * lanes).read(lanes) for each in range(ACCUMULATORS + 1))
-        for _ in memory.code.loop(0, ITERATIONS, totals):
-            totals[:] = [format.add_products(total, x, x) for total in totals]
+        x, *totals = ((memory + each * lanes).read(lanes) for each in range(count + 1))
+        for _ in memory.code.loop(0, SPUN // (count * lanes * format.depth), totals):
+            by_row = [totals[at : at + 2] for at in range(0, count, 2)]
+            with memory.code.in_order():
+                format.add_round(by_row, lambda *_: x, lambda *_: x)
+            totals[:] = itertools.chain(*by_row)
         for position, total in enumerate(totals):
             (memory + position * lanes).write(total)
 
-    seconds = _best_seconds(spin, np.zeros(1024, np.int32 if quantized else np.float32), 300)
-    return ACCUMULATORS * ITERATIONS * lanes * format.group / seconds
+    return _compiled(spin, np.zeros(1024, np.int32 if quantized else np.float32))
 
 
 def peak_rates() -> tuple[float, float]:
-    """For float32, and for exact products of 8-bit integers."""
-    return _rate(quantized=False), _rate(quantized=True)
+    """Multiply-adds a second at best, for float32 and for 8-bit integers."""
+    return SPUN / _best_seconds(spinner(quantized=False), 300), SPUN / _best_seconds(spinner(quantized=True), 300)
 
 
 def bandwidth() -> float:
@@ -68,7 +77,7 @@ def bandwidth() -> float:
                         (start + distance).prefetch()
             memory.write(total[0])
 
-        return _best_seconds(read, block, 8)
+        return _best_seconds(_compiled(read, block), 8)
 
     return STREAMED_BYTES / min(seconds(streams, distance) for streams in (1, 4) for distance in (0, 2048))
 

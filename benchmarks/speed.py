@@ -16,10 +16,11 @@ from nnpydelegate.execution.timing import time_interleaved
 from nnpydelegate.mapping import Lowering
 from nnpydelegate.report.costs import multiply_adds
 from nnpydelegate.tflite.reader import read_model
-from peak import peak_rates
+from peak import SPUN, spinner
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 DIRECT = "openvino-direct"
+PEAKS = ("float32 peak", "8-bit peak")
 
 
 def random_input(detail: dict[str, Any], random: np.random.Generator) -> np.ndarray:
@@ -88,11 +89,15 @@ def distance(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or 1))
 
 
-def seconds_at_peak(path: Path, peaks: tuple[float, ...]) -> float:
+def work_of(path: Path) -> dict[str, int]:
+    """The model's multiply-adds, by the peak that bounds them. A product of float data and 8-bit weights is 8-bit."""
     graph = read_model(path).subgraphs[0]
-    lowering = Lowering(graph)
-    work = {node: multiply_adds(node, lowering) for node in graph.nodes}
-    return sum(count / peaks[node.outputs[0].quantization is not None] for node, count in work.items() if count)
+    lowering, work = Lowering(graph), dict.fromkeys(PEAKS, 0)
+    for node in graph.nodes:
+        work[PEAKS[any(tensor and tensor.quantization for tensor in node.inputs[:2])]] += (
+            multiply_adds(node, lowering) or 0
+        )
+    return work
 
 
 def main() -> None:
@@ -106,7 +111,7 @@ def main() -> None:
     parser.add_argument("--allow-fp16", action="store_true")
     arguments = parser.parse_args()
     contestants, threads = ["default", *arguments.also], arguments.threads
-    peaks = peak_rates() if arguments.peak else None
+    peaks = {name: spinner(bool(quantized)) for quantized, name in enumerate(PEAKS) if arguments.peak}
     rated = [name for name in ("stock", *contestants) if name in ("stock", "default", DIRECT)]
 
     columns = ["Model", "Stock, ms", *contestants, "Distance"]
@@ -124,7 +129,7 @@ def main() -> None:
                 if name != DIRECT:
                     raise
         calls = {name: call for name, (call, _) in started.items()}
-        samples = time_interleaved(calls, arguments.seconds * len(calls), settle=threads > 1)
+        samples = time_interleaved(calls | peaks, arguments.seconds * len(calls | peaks), settle=threads > 1)
         cells = [path.stem, f"{statistics.median(samples['stock']) * 1e3:.3g}"]
         for name in contestants:
             if name in samples:
@@ -136,18 +141,11 @@ def main() -> None:
             ours, stock = (max(map(distance, started[name][1], truth)) for name in ("default", "stock"))
             cells[-1] = f"{ours:.3f} from float32; stock {stock:.3f}"
         if peaks:
-            peaks = tuple(map(max, peaks, peak_rates()))  # the clock speed drifts, and the best one is the peak
-            least = seconds_at_peak(path, peaks) / threads
-            cells.append(
-                ", ".join(f"{least / statistics.median(samples[name]):.0%}" for name in rated if name in samples)
-            )
+            least = sum(count / SPUN * np.array(samples[name]) for name, count in work_of(path).items()) / threads
+            cells.append(", ".join(f"{np.median(least / samples[name]):.0%}" for name in rated if name in samples))
         print("|", " | ".join(cells), "|", flush=True)
     means = [f"**{statistics.geometric_mean(each):.2f}x**" if each else "" for each in ratios.values()]
     print("|", " | ".join(["Geometric mean", "", *means, "", *[""] * bool(peaks)]), "|")
-    if peaks:
-        print(
-            f"\nPeak per core: {peaks[0] / 1e9:.0f} G float32 and {peaks[1] / 1e9:.0f} G 8-bit multiply-adds a second."
-        )
 
 
 if __name__ == "__main__":

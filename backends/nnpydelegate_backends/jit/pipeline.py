@@ -15,12 +15,13 @@ from nnpydelegate_backends.jit.ir.steps import Step
 from nnpydelegate_backends.jit.ir.text import describe
 from nnpydelegate_backends.jit.lower import Steps
 from nnpydelegate_backends.jit.passes.alias import alias_copies
-from nnpydelegate_backends.jit.passes.attention import fuse_attention
+from nnpydelegate_backends.jit.passes.attention import fuse_attention, gather_heads
 from nnpydelegate_backends.jit.passes.fold_padding import fold_padding
 from nnpydelegate_backends.jit.passes.fuse import fuse_elementwise, fuse_into_kernels
 from nnpydelegate_backends.jit.passes.patches import multiply_patches
 from nnpydelegate_backends.jit.passes.prune import prune
 from nnpydelegate_backends.jit.passes.tabulate import tabulate
+from nnpydelegate_backends.jit.passes.word_attention import attend_in_words
 from nnpydelegate_backends.jit.target import Target
 
 
@@ -31,7 +32,7 @@ def schedule_model(model: Model, target: Target, threads: int, context: Context)
     sections = lowering.finish(model.outputs)
     if len(sections) > 1:
         keep_between(sections)
-    kernels = [[select_kernel(step, target) for step in _rewritten(section.steps)] for section in sections]
+    kernels = [[select_kernel(step, target) for step in _rewritten(section.steps, target)] for section in sections]
     starts = [0, *accumulate(map(len, kernels))]
     joined = list(chain(*kernels))
     for step in joined:
@@ -48,7 +49,7 @@ def schedule_model(model: Model, target: Target, threads: int, context: Context)
     return work, [cut_into_strips(work, stage, target) for stage in stages]
 
 
-def _rewritten(steps: list[Step]) -> list[Step]:
+def _rewritten(steps: list[Step], target: Target) -> list[Step]:
     _shown("lower", steps)
     for rewrite in (
         prune,
@@ -58,6 +59,8 @@ def _rewritten(steps: list[Step]) -> list[Step]:
         tabulate,
         fuse_into_kernels,
         alias_copies,
+        *[attend_in_words] * target.sums_words,
+        gather_heads,
     ):
         steps = _shown(rewrite.__name__, rewrite(steps))
     return steps

@@ -49,6 +49,11 @@ class Target:
         return self.is_x86 and not self.has_dot
 
     @property
+    def sums_words(self) -> bool:
+        """Whether products of int16 are the quickest that take any 8-bit numbers, and quicker than those of floats."""
+        return self.widens_bytes and not self.pairs_bytes
+
+    @property
     def signed_activations(self) -> bool:
         """Arm multiplies signed bytes by signed weights; x86, unsigned ones."""
         return not self.is_x86

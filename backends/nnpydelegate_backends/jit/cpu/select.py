@@ -20,6 +20,7 @@ from nnpydelegate_backends.jit.cpu.kernels.scans import LargestKernel, RunningSu
 from nnpydelegate_backends.jit.cpu.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.cpu.kernels.update import UpdateKernel
 from nnpydelegate_backends.jit.cpu.kernels.winograd import WinogradKernel
+from nnpydelegate_backends.jit.cpu.kernels.word_attention import WordAttentionKernel
 from nnpydelegate_backends.jit.cpu.kernels.word_lookup import WordLookupKernel
 from nnpydelegate_backends.jit.ir import control, steps
 from nnpydelegate_backends.jit.target import Target
@@ -44,6 +45,7 @@ _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
     steps.RowSoftmax: [SoftmaxKernel],
     steps.RunningSum: [RunningSumKernel],
     steps.Update: [UpdateKernel],
+    steps.WordAttention: [WordAttentionKernel],
     steps.WordLookup: [WordLookupKernel],
 }
 

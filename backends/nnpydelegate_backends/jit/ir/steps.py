@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from nnpydelegate.nnapi import Array, Int4Blocks, Shape
 from nnpydelegate_backends.jit.ir import expr
@@ -116,6 +116,17 @@ class Attention(Step):
     values: View
     score: Expr
     visible: View | None = None
+
+
+@dataclass(eq=False)
+class WordAttention(Attention):
+    """In integers. `queries` and `keys` are int16, and the `Result` of `score` holds the bits of an int32.
+
+    `values` is int32, [..., pairs of keys, channels], with an int16 for each key. A channel's are no longer than
+    `LONGEST_VALUES`, as a vector.
+    """
+
+    LONGEST_VALUES: ClassVar[int] = 18000
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nnpydelegate_backends.jit.ir.views import Buffer, View
 # A key is hidden if its mask is this far below the query's highest. No score makes up for that.
 HIDING_DEPTH = 1e8
 FEWEST_KEYS_TO_SKIP = 32
-FEWEST_QUERIES_TO_COPY = 512  # for which keys and values are worth a copy with each head's together
+FEWEST_QUERIES_TO_COPY = 512
 
 
 def fuse_attention(steps: Sequence[Step]) -> list[Step]:
@@ -44,6 +45,20 @@ def fuse_attention(steps: Sequence[Step]) -> list[Step]:
     return [each for step in steps for each in replacements.get(step, [step])]
 
 
+def gather_heads(steps: Sequence[Step]) -> list[Step]:
+    """Where many queries read them, copy keys and values so that each head's lie together."""
+    preparations = _Preparations()
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Attention) and step.queries.shape[-2] >= FEWEST_QUERIES_TO_COPY:
+            keys, values = (preparations.dense(x) if x.has_dense_channels else x for x in (step.keys, step.values))
+            result += [*(each.also_for(step) for each in preparations.added), replace(step, keys=keys, values=values)]
+            preparations.added = []
+        else:
+            result.append(step)
+    return result
+
+
 def _is_product_of_tensors(step: Step) -> bool:
     return isinstance(step, MatrixProduct) and isinstance(step.weights, View)
 
@@ -72,8 +87,6 @@ def _fused(
     visible = preparations.visible(score) if softmax.beta == 1 and matrix[1] >= FEWEST_KEYS_TO_SKIP else None
     score = expr.readdress(score, preparations.by_key)
     queries, keys, values, out = (found[view] for view in matrices[:4])
-    if matrix[0] >= FEWEST_QUERIES_TO_COPY:
-        keys, values = (preparations.dense(each) if each.has_dense_channels else each for each in (keys, values))
     value = expr.readdress(second.value, found.__getitem__)
     attention = Attention(
         out, value, queries, keys, values, score if softmax.beta == 1 else score * softmax.beta, visible

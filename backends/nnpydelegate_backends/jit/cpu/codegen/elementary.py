@@ -58,6 +58,15 @@ def exp2_of_negative(x: Value) -> Value:
     return _polynomial(bounded - (shifted - _ROUNDER), series) * _power_of_two(shifted.bits_as("i32"))
 
 
+def rough_exp2(x: Value, factor: float, term: float) -> Value:
+    """`2^x * factor + term` for x <= 0, with the power good to 13 bits."""
+    points = np.polynomial.chebyshev.chebpts1(32) / 2
+    series = [factor * float(each) for each in np.polyfit(points, 2**points, 3, w=2**-points)]
+    bounded = x.maximum(-127.0)
+    shifted = bounded + _ROUNDER
+    return _polynomial(bounded - (shifted - _ROUNDER), series).multiply_add(_power_of_two(shifted.bits_as("i32")), term)
+
+
 def exp(x: Value) -> Value:
     biased, r = _reduce(x.clip(-104.0, 89.0))
     # 2^n alone may overflow, so it is applied in two halves.

@@ -48,6 +48,14 @@ class AttentionKernel(CpuKernel, Attention):
     """A unit is a panel of queries."""
 
     @property
+    def panel_code(self) -> type["QueryPanel"]:
+        return QueryPanel
+
+    @property
+    def format(self) -> Format:
+        return Format(self.target, np.dtype(np.float32))
+
+    @property
     def kinds(self) -> list[PanelKind]:
         return panel_kinds(self.target, self.out.shape[-2], self.target.query_vectors)
 
@@ -89,11 +97,16 @@ class AttentionKernel(CpuKernel, Attention):
             panel = unit % panels
             for kind in self.kinds:
                 with code.when((panel >= kind.first) & (panel < kind.end)):
-                    _QueryPanel(self, frame, memory, kind, unit // panels, panel * self.kinds[0].channels).emit()
+                    self.panel_code(self, frame, memory, kind, unit // panels, panel * self.kinds[0].channels).emit()
+
+
+def bases_of(peaks: list[Value]) -> list[Value]:
+    """What to subtract from scores, so that their powers are at most 1."""
+    return [peak.where(peak > -math.inf, 0.0) for peak in peaks]
 
 
 @dataclass(frozen=True)
-class _QueryPanel:
+class QueryPanel:
     kernel: AttentionKernel
     frame: Frame
     memory: _Memory
@@ -109,13 +122,18 @@ class _QueryPanel:
         return self.frame.row(view, self.kernel.batch_axes, self.batch)
 
     def _panel(self, start: Pointer) -> Panel:
-        return Panel(Format(self.kernel.target, start.dtype), start.as_type(np.uint8), self.kind.vectors)
+        return Panel(self.kernel.format, start.as_type(np.uint8), self.kind.vectors)
 
     def emit(self) -> None:
         kernel, code, memory, vectors = self.kernel, self.frame.code, self.memory, self.kind.vectors
         queries, zeros = kernel.queries, [code.splat("float", 0)] * vectors
         start = self._matrix(queries) + self.first_query * queries.strides[-2]
-        copy_matrix(start, (queries.shape[-1], self.kind.channels), queries.strides[:-3:-1], memory.queries)
+        group, lane = kernel.format.group, np.int32 if kernel.format.element == "i32" else np.float32
+        shape, strides = (
+            (queries.shape[-1] // group, self.kind.channels),
+            (queries.strides[-1], queries.strides[-2] // group),
+        )
+        copy_matrix(start.as_type(lane), shape, strides, memory.queries)
         for channel in code.loop(0, kernel.out.shape[-1]):
             write_vectors(memory.sums + channel * self.width, zeros)
         first, end = self._visible_keys()
@@ -124,13 +142,21 @@ class _QueryPanel:
             key = first + chunk * kernel.chunk
             count = (end - key).minimum(kernel.chunk)
             self._multiply_keys(key, count)
-            peaks = self._score(key, count, state[:vectors])
-            bases = [peak.where(peak > -math.inf, 0.0) for peak in peaks]
-            fading = [exp2_of_negative((old - base) * LOG2_E) for old, base in zip(state, bases)]
-            state[:] = peaks + self._exponentiate(count, bases, [a * b for a, b in zip(state[vectors:], fading)])
-            self._add_values(key, count, fading)
+            state[:] = self._add_chunk(key, count, state[:vectors], state[vectors:])
         write_vectors(memory.scores, [1.0 / total for total in state[vectors:]])
         self._store(memory.scores)
+
+    def _add_chunk(self, first: Value, count: Value, old_peaks: list[Value], totals: list[Value]) -> list[Value]:
+        peaks = self._score(first, count, list(old_peaks))
+        bases = bases_of(peaks)
+        fading = self._powers(old_peaks, bases)
+        totals = self._exponentiate(count, bases, [a * b for a, b in zip(totals, fading)])
+        self._add_values(first, count, fading)
+        return peaks + totals
+
+    def _powers(self, scores: list[Value], bases: list[Value]) -> list[Value]:
+        turns = self.frame.code.interleaved(list(zip(scores, bases)))
+        return [exp2_of_negative((score - base) * LOG2_E) for score, base in turns]
 
     def _visible_keys(self) -> list[Value]:
         code, visible, keys = self.frame.code, self.kernel.visible, self.kernel.keys.shape[-2]
@@ -146,7 +172,7 @@ class _QueryPanel:
     def _multiply_keys(self, first: Value, count: Value) -> None:
         """A last, partial tile repeats its last key."""
         kernel, keys, panel = self.kernel, self.kernel.keys, self._panel(self.memory.queries)
-        height, depth = tile_rows(panel.format, self.kind.vectors, kernel.chunk), keys.shape[-1]
+        height, depth = tile_rows(panel.format, self.kind.vectors, kernel.chunk), keys.shape[-1] // panel.format.depth
         for tile in self.frame.code.loop(0, (count + (height - 1)) // height):
             numbers = [(tile * height + row).minimum(count - 1) + first for row in range(height)]
             if kernel.kinds[-1].end == 1:  # with more queries, they are in cache for all but the first
@@ -183,8 +209,7 @@ class _QueryPanel:
     def _exponentiate(self, count: Value, bases: list[Value], totals: list[Value]) -> list[Value]:
         for key in self.frame.code.loop(0, count, totals):
             row = self.memory.scores + key * self.width
-            turns = self.frame.code.interleaved(list(zip(read_vectors(row, len(bases)), bases)))
-            powers = [exp2_of_negative((score - base) * LOG2_E) for score, base in turns]
+            powers = self._powers(read_vectors(row, len(bases)), bases)
             write_vectors(row, powers)
             totals[:] = [total + power for total, power in zip(totals, powers)]
         return totals

@@ -30,7 +30,7 @@ class ByteMatMulKernel(MatMulKernel):
             return False
         channels, depth = self.weights.shape
         pays = channels >= FEWEST_CHANNELS and -depth % self.format.depth <= MOST_PADDING * depth
-        return pays and not self.target.pairs_bytes
+        return pays and self.target.sums_words
 
     @property
     def label(self) -> str:
