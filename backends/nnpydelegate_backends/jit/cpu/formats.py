@@ -195,18 +195,21 @@ class SummedBytes(Format):
         return weights.view(np.uint8) ^ np.uint8(128)
 
     def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
-        vectors = range(len(totals[0]))
+        """Multiplications come in runs, which the core spreads over its pipes best."""
+        ones = totals[0][0].like(0x00010001)
         for first in range(4):
-            sums = [[inputs(row, self.operands + first) for _ in vectors] for row in range(len(totals))]
+            sums: Totals = []
             for group in range(first, self.operands, 4):
-                weights = [operands(group, vector) for vector in vectors]
-                for row, partial in enumerate(sums):
+                weights = [operands(group, vector) for vector in range(len(totals[0]))]
+                for row in range(len(totals)):
                     quad = inputs(row, group)
-                    partial[:] = [
-                        integer.add_small_products(total, each, quad) for total, each in zip(partial, weights)
-                    ]
+                    products = [integer.x86("vpmaddubsw", each, quad) for each in weights]
+                    if group == first:
+                        sums.append([inputs(row, self.operands + first)] * len(weights))
+                    sums[row] = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
+            sums = [[integer.word_products(each, ones) for each in partial] for partial in sums]
             for own, partial in zip(totals, sums):
-                own[:] = [integer.add_word_products(a, b, b.like(0x00010001)) for a, b in zip(own, partial)]
+                own[:] = [integer.x86("vpaddd", *each) for each in zip(own, partial)]
 
 
 class WidenedBytes(PairedWords):

@@ -52,9 +52,14 @@ def dot(total: Value, activations: Value, weights: Value) -> Value:
     return total + code.call(type, "llvm.aarch64.neon.addp.v4i32", *pairs)
 
 
+def x86(instruction: str, a: Value, b: Value) -> Value:
+    """One instruction on whole vectors."""
+    return a.code.assembly(f"{instruction} $2, $1, $0", "=v,v,v", a.bits_as("i32"), b)
+
+
 def word_products(a: Value, b: Value) -> Value:
     """x86 only: the sum of two products of int16 in each lane."""
-    return a.code.assembly("vpmaddwd $2, $1, $0", "=v,v,v", a.bits_as("i32"), b)
+    return x86("vpmaddwd", a, b)
 
 
 def add_word_products(total: Value, a: Value, b: Value) -> Value:
@@ -71,7 +76,7 @@ def add_paired_products(total: Value, activations: Value, weights: Value) -> Val
 
 
 def add_small_products(total: Value | None, activations: Value, weights: Value) -> Value:
-    """As `dot`, where each half of a lane's total fits 16 bits. x86 without a dot product then sums in those."""
+    """As `dot`, for 4-bit weights and at most eight times over. That lets x86 without a dot product sum in 16 bits."""
     code = activations.code
     if not code.target.widens_bytes:
         return dot(total or code.splat("i32", 0), activations, weights)
