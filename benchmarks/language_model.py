@@ -2,7 +2,11 @@
 
 import argparse
 import functools
+import multiprocessing
+import resource
 import statistics
+import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -59,13 +63,34 @@ class LanguageModel:
         }
 
 
+def _start_up(path: Path, cache: str | None) -> tuple[float, float]:
+    interpreter, began = Interpreter(str(path)), time.perf_counter()
+    if cache:
+        nd.wrap(interpreter, cache_dir=cache)
+    seconds = time.perf_counter() - began
+    LanguageModel(interpreter).calls()
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def print_start_up(paths: list[Path]) -> None:
+    """Each in a new process, which wraps and then runs both signatures."""
+    print("| Model | Cold, s | From the cache, s | Peak MiB: stock, cold, from the cache |\n|" + " --- |" * 4)
+    for path in paths:
+        with tempfile.TemporaryDirectory() as cache, multiprocessing.get_context("spawn").Pool(1, None, (), 1) as pool:
+            times, peaks = zip(*(pool.apply(_start_up, (path, each)) for each in (None, cache, cache)))
+        print(f"| {path.stem} | {times[1]:.1f} | {times[2]:.1f} | {', '.join(f'{each:.0f}' for each in peaks)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=6, help="of timing, per model and signature")
     parser.add_argument("--accuracy", action="store_true", help="also measure the distance from the float32 form")
+    parser.add_argument("--start-up", action="store_true", help="measure the wrap's time and the peak memory instead")
     arguments = parser.parse_args()
+    if arguments.start_up:
+        return print_start_up(arguments.models)
     columns = ["Model", "Signature", "Stock, ms", "Wrapped", "With `share_state`", "Its ms", "Distance: stock, wrapped"]
     print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
     truth = functools.cache(lambda path: LanguageModel(Interpreter(str(path))).logits())
