@@ -79,7 +79,7 @@ def bandwidth() -> float:
 
         return _best_seconds(_compiled(read, block), 8)
 
-    return STREAMED_BYTES / min(seconds(streams, distance) for streams in (1, 4) for distance in (0, 2048))
+    return STREAMED_BYTES / min(seconds(streams, distance) for streams in (1, 4, 8) for distance in (0, 2048))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,15 @@ def test_float_data(target, kind):
     assert labels(backend).count("MatMul") == len(SIZES)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_one_row_reads_panels_side_by_side(kind, threads):
+    backend = backend_for("avx2", threads=threads)
+    for pair in compared(layers(WEIGHTS[kind], [(1, 320, 215), (1, 1024, 1000)]), backend):
+        assert distance(*pair) < (1e-6 if kind == "float32" else 2e-4)
+    assert [step.streams(step.kinds[0]) for step in backend.rendered[-1].steps if step.label == "MatMul"] == [3, 3]
+
+
 @pytest.mark.parametrize("target", [*UNLIKE_TARGETS, "neon"])
 def test_quantized_data_and_a_depth_that_is_odd(target):
     b, backend, outputs = ModelBuilder(), in_small_caches(target), []

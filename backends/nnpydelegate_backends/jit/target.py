@@ -20,6 +20,7 @@ class Target:
     pairs_bytes: bool = False  # without that, multiplying bytes in pairs beats widening them. On AMD it cannot
     panel_vectors: int = 4  # of output channels, in a matrix product's tile
     query_vectors: int = 4  # of queries, in a tile of attention
+    streams: int = 1  # of weights, read side by side in a product of one row
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     # For the estimates that choose tiles and stages.
@@ -71,6 +72,7 @@ AVX2 = Target(
     registers=16,
     panel_vectors=2,
     query_vectors=3,
+    streams=3,
 )
 AVX512 = Target(
     "avx512",

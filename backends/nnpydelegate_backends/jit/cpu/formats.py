@@ -192,19 +192,21 @@ class SummedBytes(Format):
         return (self.target.registers - vectors - 2) // (2 * vectors)
 
     def as_stored(self, weights: Array) -> Array:
-        return weights.view(np.uint8) ^ np.uint8(128)
+        """A round's groups are a square, which is transposed so that each sum's four lie together."""
+        groups = np.ascontiguousarray(weights).view(np.uint32).reshape(len(weights), -1, 4, 4).swapaxes(2, 3)
+        return (groups.reshape(len(weights), -1) ^ np.uint32(0x80808080)).view(np.uint8)
 
     def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
         """Multiplications come in runs, which the core spreads over its pipes best."""
         ones = totals[0][0].like(0x00010001)
         for first in range(4):
             sums: Totals = []
-            for group in range(first, self.operands, 4):
-                weights = [operands(group, vector) for vector in range(len(totals[0]))]
+            for step in range(4):
+                weights = [operands(4 * first + step, vector) for vector in range(len(totals[0]))]
                 for row in range(len(totals)):
-                    quad = inputs(row, group)
+                    quad = inputs(row, 4 * step + first)
                     products = [integer.x86("vpmaddubsw", each, quad) for each in weights]
-                    if group == first:
+                    if step == 0:
                         sums.append([inputs(row, self.operands + first)] * len(weights))
                     sums[row] = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
             sums = [[integer.word_products(each, ones) for each in partial] for partial in sums]
@@ -213,7 +215,7 @@ class SummedBytes(Format):
 
 
 class WidenedBytes(PairedWords):
-    """int16 inputs of any size, and weights as `SummedBytes` stores them."""
+    """int16 inputs of any size, and weights as `SummedBytes` stores them. The inputs must be in that order too."""
 
     depth, operands = 4, 2
     SECOND_PAIR = 0x00020002

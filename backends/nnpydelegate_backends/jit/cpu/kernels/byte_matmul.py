@@ -64,29 +64,36 @@ class ByteMatMulKernel(MatMulKernel):
         code, packed, widest = frame.code, frame.packed(self.packed[0], np.uint8), self.kinds[0]
         limits = (packed + self.weight_bytes).as_type(np.int32)
         inputs = SmallInputs.of(frame, self.format, self.x, self.tile, self.block_tiles, limits)
-        sums = frame.scratch(np.int32, self.block_tiles * self.tile * widest.vectors * self.target.lanes)
+        width, size = widest.vectors * self.target.lanes, self._panel_bytes(widest)
+        sums = frame.scratch(np.int32, self.block_tiles * self.tile * width * self.streams(widest))
         for block in code.loop(0, (frame.end_unit - frame.first_unit + (self.block_tiles - 1)) // self.block_tiles):
             begin = frame.first_unit + block * self.block_tiles
             first_row, tiles = begin * self.tile, (frame.end_unit - begin).minimum(self.block_tiles)
             outliers, rows = inputs.take(first_row, tiles), (self.x.shape[0] - first_row).minimum(tiles * self.tile)
             for kind in self.kinds:
-                for number in code.loop(frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)):
-                    panel = Panel(self.format, packed + number * self._panel_bytes(widest), kind.vectors)
+                for group in self.own_panels(frame, kind):
                     for tile in code.loop(0, tiles):
                         if self.tiles > 1:
-                            self.prefetch_results(frame, kind, number * widest.channels, first_row + tile * self.tile)
-                        self._multiply(kind, inputs, tile, panel, sums)
-                    inputs.add_outliers(outliers, panel, sums)
-                    self.store(frame, kind, number * widest.channels, first_row, rows, sums, panel.start)
+                            self.prefetch_results(
+                                frame, kind, group.first * widest.channels, first_row + tile * self.tile
+                            )
+                        self._multiply(kind, inputs, tile, [packed + number * size for number in group.numbers], sums)
+                    for stream, number in group.each():
+                        panel, own = Panel(self.format, packed + number * size, kind.vectors), sums + stream * width
+                        inputs.add_outliers(outliers, panel, own)
+                        self.store(frame, kind, number * widest.channels, first_row, rows, own, panel.start)
 
-    def _multiply(self, kind: PanelKind, inputs: SmallInputs, tile: Value, panel: Panel, sums: Pointer) -> None:
-        ahead = Ahead(panel.start + STREAM_DISTANCE, 1)
+    def _multiply(
+        self, kind: PanelKind, inputs: SmallInputs, tile: Value, starts: list[Pointer], sums: Pointer
+    ) -> None:
+        start, *beside = starts
+        ahead = None if beside else Ahead(start + STREAM_DISTANCE, 1)
         if self.tiles > 1:
-            share = -(-self._panel_bytes(kind) // self.block_tiles)
-            ahead = Ahead(panel.from_round(self.rounds).start + tile * share, 1 / self.block_tiles)
+            size = self._panel_bytes(kind)
+            ahead = Ahead(start + size + tile * -(-size // self.block_tiles), 1 / self.block_tiles)
         for is_wide in sums.code.either((inputs.is_wide + tile).read().differs(0)):
-            format, totals = inputs.wide_format if is_wide else self.format, panel.zeros(self.tile)
+            panel = Panel(inputs.wide_format if is_wide else self.format, start, kind.vectors)
             rows = [inputs.row(tile * self.tile + row, is_wide) for row in range(self.tile)]
-            rounds = self.rounds * self.format.depth // format.depth
-            Panel(format, panel.start, kind.vectors).multiply(rows, rounds, totals, multiple=rounds, ahead=ahead)
+            rounds, totals = self.rounds * self.format.depth // panel.format.depth, panel.zeros(self.tile * len(starts))
+            panel.multiply(rows, rounds, totals, multiple=rounds, ahead=ahead, beside=beside)
             write_vectors(sums + tile * (len(totals) * self.target.lanes), totals)

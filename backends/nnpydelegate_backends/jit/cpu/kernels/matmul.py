@@ -5,6 +5,7 @@ tile of rows fetches a share of the next chunk.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -28,6 +29,7 @@ from nnpydelegate_backends.jit.cpu.kernels.panels import (
     write_vectors,
 )
 from nnpydelegate_backends.jit.cpu.kernels.step import Access, CpuKernel
+from nnpydelegate_backends.jit.cpu.kernels.streams import SideBySide, side_by_side
 from nnpydelegate_backends.jit.ir import expr
 from nnpydelegate_backends.jit.ir.steps import MatrixProduct
 from nnpydelegate_backends.jit.ir.views import View
@@ -36,6 +38,7 @@ from nnpydelegate_backends.jit.target import CACHE_LINE
 BLOCK_SHARE, CHUNK_SHARE = 0.4, 0.125  # of the second-level cache, for the rows and for the weights in use
 TILES_PER_CALL = 8  # to pay for decoding or copying the weights
 STREAM_DISTANCE = 4096  # bytes ahead, where weights are read only once
+FEWEST_PANELS_OF_A_STREAM = 4
 
 
 @dataclass(eq=False)
@@ -162,6 +165,34 @@ class MatMulKernel(CpuKernel, MatrixProduct):
             start += panels.size
         return packed
 
+    def streams(self, kind: PanelKind) -> int:
+        is_bound_by_memory = math.prod(self.out.shape[:-1]) == 1 and self.packed and not self.has_leftovers
+        is_wide = kind.end - kind.first >= FEWEST_PANELS_OF_A_STREAM * self.target.streams
+        return self.target.streams if is_bound_by_memory and is_wide else 1
+
+    def own_panels(self, frame: Frame, kind: PanelKind) -> Iterator[SideBySide]:
+        begin, end = frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)
+        return side_by_side(frame.code, begin, end, self.streams(kind))
+
+    def _multiply_one_row(self, frame: Frame, kind: PanelKind, packed: Pointer) -> None:
+        width, size, zero = kind.vectors * self.target.lanes, self._panel_bytes(kind), frame.code.index(0)
+        sums = frame.scratch(np.float32 if self.format.element == "float" else np.int32, self.streams(kind) * width)
+        for group in self.own_panels(frame, kind):
+            start, *beside = (packed + number * size for number in group.numbers)
+            panel = Panel(self.format, start, kind.vectors)
+            totals = panel.zeros(group.streams)
+            panel.multiply(
+                [frame.row(self.x, len(self.x.shape) - 1, zero)],
+                self.rounds,
+                totals,
+                multiple=self.rounds,
+                beside=beside,
+            )
+            write_vectors(sums, totals)
+            for stream, number in group.each():
+                channel_sums = packed + number * size + self.rounds * panel.round_bytes
+                self.store(frame, kind, number * kind.channels, zero, zero + 1, sums + stream * width, channel_sums)
+
     def write_code(self, frame: Frame) -> None:
         code, tiles, widest = frame.code, self.tiles, self.kinds[0].vectors * self.target.vector_bytes
         block_rows = min(self.block_tiles * self.tile, self.out.shape[-2])
@@ -179,6 +210,9 @@ class MatMulKernel(CpuKernel, MatrixProduct):
                 if leftovers:
                     leftovers.take_rows(self.x, begin * self.tile, (rows.end * self.tile).minimum(self.x.shape[0]) - 1)
                 for kind in self.kinds:
+                    if packed and self.streams(kind) > 1:
+                        self._multiply_one_row(frame, kind, packed)
+                        continue
                     for panel in code.loop(frame.first_part.maximum(kind.first), frame.end_part.minimum(kind.end)):
                         start = packed and packed + panel * self._panel_bytes(self.kinds[0])
                         if leftovers and start:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -100,8 +100,12 @@ class Panel:
         multiple: int = 1,
         stride: int = 1,
         ahead: Ahead | None = None,
+        beside: Sequence[Pointer] = (),
     ) -> None:
-        """Add to `totals`, which go row by row. `rounds` is a multiple of `multiple`, and a row's `stride` apart."""
+        """Add to `totals`, which go row by row. `rounds` is a multiple of `multiple`, and a row's `stride` apart.
+
+        `beside` are the starts of more panels like this one, whose totals follow.
+        """
         format, code, size = self.format, self.start.code, len(totals)
         per_round = size * format.instructions * format.depth / format.group
         unroll = next(
@@ -109,8 +113,9 @@ class Panel:
         )
         # With few totals, each would wait for its own last addition.
         copies = min(unroll, max(1, format.target.busy_totals // size))
-        carried = totals + self.zeros(len(rows)) * (copies - 1)
-        rows, panel = [row.opaque() for row in rows], Panel(format, self.start.opaque(), self.vectors, self.is_decoded)
+        carried = totals + self.zeros(size // self.vectors) * (copies - 1)
+        rows, own = [row.opaque() for row in rows], len(rows) * self.vectors
+        panels = [replace(self, start=start.opaque()) for start in (self.start, *beside)]
         for iteration in code.loop(0, rounds // unroll, carried):
             if ahead:
                 advance = max(1, round(ahead.share * unroll * self.vectors * format.round_bytes))
@@ -118,14 +123,14 @@ class Panel:
                 for offset in range(0, advance, CACHE_LINE):
                     (line + offset).prefetch()
             moved = [row + iteration * (unroll * format.input_length * stride) for row in rows]
-            weights = panel.from_round(iteration * unroll)
-            for step in range(unroll):
-                first = step % copies * size
-                by_row = [carried[at : at + self.vectors] for at in range(first, first + size, self.vectors)]
+            current = [panel.from_round(iteration * unroll) for panel in panels]
+            for step, (number, weights) in itertools.product(range(unroll), enumerate(current)):
+                first = step % copies * size + number * own
+                by_row = [carried[at : at + self.vectors] for at in range(first, first + own, self.vectors)]
                 weights.from_round(step)._add_round(
                     by_row, [row + step * format.input_length * stride for row in moved]
                 )
-                carried[first : first + size] = itertools.chain(*by_row)
+                carried[first : first + own] = itertools.chain(*by_row)
         totals[:] = [sum(carried[at + size :: size], carried[at]) for at in range(size)]
 
     def _add_round(self, totals: list[list[Value]], rows: Sequence[Pointer]) -> None:

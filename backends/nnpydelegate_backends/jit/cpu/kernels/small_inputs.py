@@ -90,7 +90,9 @@ class SmallInputs:
             (self.is_wide + tile).write(is_wide.to("i8"))
             for row in code.loop(tile * self.tile, (tile + is_wide.to("i64")) * self.tile):
                 for round, vectors in self._rounds(first_row + row):
-                    write_vectors(self.row(row, is_wide=True) + round * self.format.depth, vectors)
+                    groups = vectors[0].joined(vectors[1]).joined(vectors[2].joined(vectors[3])).bits_as("i64")
+                    place = self.row(row, is_wide=True) + round * self.format.depth
+                    place.write(groups.shuffle([at % 4 * 4 + at // 4 for at in range(self.format.operands)]))
         (self.outliers + listed[0] * len(_OUTLIER)).write(code.vector("i32", [0] * _STREAMS * len(_OUTLIER)))
         return listed[0]
 
@@ -131,7 +133,8 @@ class SmallInputs:
         for position in code.loop(listed, end, waiting):
             others = waiting[0] & (waiting[0] - 1)
             pair = ((waiting[0] ^ others) - 1).intrinsic("ctpop")
-            quad, half = round.to("i32") * self.format.operands + (pair >> 1), (pair & 1) * WidenedBytes.SECOND_PAIR
+            quad = round.to("i32") * self.format.operands + (pair & 6) * 2 + (pair >> 3)
+            half = (pair & 1) * WidenedBytes.SECOND_PAIR
             for word, value in zip(_OUTLIER, (row.to("i32"), quad, half, (self.removed + pair.to("i64")).read())):
                 (self.outliers + position * len(_OUTLIER) + word).write(value)
             waiting[0] = others
