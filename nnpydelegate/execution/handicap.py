@@ -9,6 +9,7 @@ from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.verdicts import Times
 
 MARGIN = 1.05
+_UNCUT_MARGIN = 1.02  # a whole model has no neighbours to disturb, so only the timing is in doubt
 
 # A native call's costs in seconds, as found on an x86 server. They are too small to measure during a wrap.
 _NATIVE_ENTRY = 0.2e-6
@@ -37,11 +38,12 @@ class Handicap:
         partition, callback = compiler.partition, racing.callback_seconds()
         loop = 0 if is_entry_point else _LOOP_BODY * callback
         native, python = _NATIVE_ENTRY + loop, _PYTHON_ENTRY * callback + loop
-        if len(partition.members) < len(compiler.plan.graph.nodes):
+        is_cut = len(partition.members) < len(compiler.plan.graph.nodes)
+        if is_cut:
             ports = len(partition.inputs) + len(partition.outputs)
             native += cut_seconds(is_native=True) + ports * _NATIVE_PORT
             python += cut_seconds(is_native=False) + ports * callback
-        return cls(native, python, MARGIN)
+        return cls(native, python, MARGIN if is_cut or not is_entry_point else _UNCUT_MARGIN)
 
     def charged(self, times: Times) -> float:
         """The backend's seconds, with what its boundary costs."""

@@ -21,7 +21,7 @@ from nnpydelegate.mapping import Lowering
 from nnpydelegate.tflite.graph import Graph
 
 # Looks at a race: how many seconds each takes, and the ratio beyond which no more are needed.
-_LOOKS = ((0.01, 1.5), (0.1, 1.15), (0.3, 1.0))
+_LOOKS = ((0.01, 1.5), (0.1, 1.15), (0.3, 1.05), (0.5, 1.03), (0.5, 1.0))
 _CALLS_PER_LOOK = 500  # enough, however short they are
 _LONG_CALL = 0.05  # seconds; such a call averages noise out by itself
 # Signs of a busy machine: a typical burst that is this much slower than the best, or so small a share of a core.

@@ -50,7 +50,7 @@ def watch(monkeypatch, tmp_path):
     return stopwatch
 
 
-@pytest.mark.parametrize(("backend", "owner"), [(500, "jit"), (900, "jit"), (990, None), (2000, None)])
+@pytest.mark.parametrize(("backend", "owner"), [(500, "jit"), (950, "jit"), (990, None), (2000, None)])
 def test_a_partition_must_win_by_a_margin(watch, backend, owner):
     watch.backend = itertools.repeat(backend)
     wrapped, stock = pair(chain_model())
