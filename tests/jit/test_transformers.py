@@ -83,21 +83,36 @@ def test_attention_in_16_bits_adds_next_to_nothing_to_the_rounding_that_follows(
     inputs = [normal(2, length, 60, seed=seed) for seed in range(3)]
     inputs[0] *= sharpness
     inputs[2] = inputs[2] * np.float32(np.geomspace(0.1, 10, 60)) + np.float32(0 if sharpness else 50)
-    mask = np.zeros((2, 1, 1, length), np.float32)
-    mask[0, ..., :33], mask[0, ..., -8:], mask[1, ..., 0] = -np.inf, -1e9, sink
-    backend, inputs = backend_for("avx2", threads=2), [*inputs, mask]
-    ((_, truth),) = compared(projected_attention(length, mask.shape, False), backend, inputs)
+    if sink:  # in one head, every query scores the first key that much higher
+        inputs[0][..., 0], inputs[1][..., 0], inputs[1][:, 0, 0] = 3, 0, sink / 0.9
+    backend = backend_for("avx2", threads=2)
+    ((_, truth),) = compared(projected_attention(length, None, False), backend, inputs)
     assert WordAttentionKernel not in map(type, backend.rendered[-1].steps)
-    ((actual, stock),) = compared(projected_attention(length, mask.shape, True), backend, inputs)
+    ((actual, stock),) = compared(projected_attention(length, None, True), backend, inputs)
     assert WordAttentionKernel in map(type, backend.rendered[-1].steps)
     assert distance(actual, truth) < 1.05 * distance(stock, truth)
 
 
-def test_attention_in_16_bits_keeps_a_nan_to_the_queries_that_meet_it():
+def test_attention_in_16_bits_keeps_a_nan_to_its_query():
+    backend, inputs = backend_for("avx2"), [normal(2, 200, 60, seed=seed) for seed in range(3)]
+    inputs[0][0, 3, 7] = np.nan
+    ((actual, _),) = compared(projected_attention(200, None, True), backend, inputs)
+    assert WordAttentionKernel in map(type, backend.rendered[-1].steps)
+    assert list(np.flatnonzero(np.isnan(actual).any(axis=1))) == [3]
+
+
+def test_masked_attention_before_a_dynamic_range_layer_keeps_a_nan_to_the_queries_that_meet_it():
     inputs, mask = [normal(2, 200, 60, seed=seed) for seed in range(3)], np.zeros((2, 1, 200, 200), np.float32)
     inputs[0][0, 3, 7], mask[0, 0, 5, 199], mask[1, 0, 9] = np.nan, np.nan, -np.inf
     ((actual, _),) = compared(projected_attention(200, mask.shape, True), backend_for("avx2"), [*inputs, mask])
     assert list(np.flatnonzero(np.isnan(actual).any(axis=1))) == [3, 5, 209]
+
+
+def test_what_a_mask_hides_does_not_coarsen_the_other_values():
+    inputs, mask = [normal(2, 200, 60, seed=seed) for seed in range(3)], np.zeros((2, 1, 1, 200), np.float32)
+    inputs[2][:, 150:], mask[..., 150:] = 1e6, -np.inf
+    (pair,) = compared(projected_attention(200, mask.shape, True), backend_for("avx2"), [*inputs, mask])
+    assert distance(*pair) < 2e-4
 
 
 def test_attention_stays_in_float_if_anything_reads_it_unrounded():

@@ -24,7 +24,9 @@ def attend_in_words(steps: Sequence[Step]) -> list[Step]:
         (keys, depth), out = step.keys.shape[-2:], step.out.buffer
         is_rounded = out.is_temporary and out in measured and not reads[out, False]
         is_large = keys in KEY_COUNTS and step.queries.shape[-2] >= keys and depth % 2 == 0
-        return is_rounded and is_large and isinstance(step.value, Result)
+        # A channel's values share one scale, so whatever a mask hides would coarsen the rest.
+        is_masked = any(view.strides[-2] for view in expr.views(step.score))
+        return is_rounded and is_large and not is_masked and isinstance(step.value, Result)
 
     result: list[Step] = []
     for step in steps:
@@ -73,7 +75,7 @@ def _in_words(step: Attention) -> list[Step]:
             Elementwise(pairs.sliced(axis, count // 2, 1), whole(step.values.sliced(axis, count - 1, 1), inverses))
         )
     value = Result() * Load(value_scales.broadcast(step.out.shape))
-    return [*added, WordAttention(step.out, value, queries, keys, pairs, score, step.visible)]
+    return [*added, WordAttention(step.out, value, queries, keys, pairs, score)]
 
 
 def _with_result(root: Expr, result: Expr) -> Expr:

@@ -31,10 +31,6 @@ class WordAttentionKernel(AttentionKernel, WordAttention):
 
 
 class _WordPanel(QueryPanel):
-    def _visible_keys(self) -> list[Value]:
-        first, end = super()._visible_keys()
-        return [first & -2, end]
-
     def _add_chunk(self, first: Value, count: Value, old_peaks: list[Value], totals: list[Value]) -> list[Value]:
         hidden = [each.like(-math.inf) for each in old_peaks]
         own_peaks = self._score(first, count, list(hidden))
