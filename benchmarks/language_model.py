@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import multiprocessing
 import resource
 import statistics
 import tempfile
@@ -16,6 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 import nnpydelegate as nd
 from nnpydelegate.execution.timing import time_interleaved
 from speed import distance, float_form
+from weight_memory import apart
 
 CHECKED_PROMPTS, CHECKED_TOKENS = 6, 6
 
@@ -76,8 +76,8 @@ def print_start_up(paths: list[Path]) -> None:
     """Each in a new process, which wraps and then runs both signatures."""
     print("| Model | Cold, s | From the cache, s | Peak MiB: stock, cold, from the cache |\n|" + " --- |" * 4)
     for path in paths:
-        with tempfile.TemporaryDirectory() as cache, multiprocessing.get_context("spawn").Pool(1, None, (), 1) as pool:
-            times, peaks = zip(*(pool.apply(_start_up, (path, each)) for each in (None, cache, cache)))
+        with tempfile.TemporaryDirectory() as cache:
+            times, peaks = zip(*(apart(_start_up, path, each) for each in (None, cache, cache)))
         print(f"| {path.stem} | {times[1]:.1f} | {times[2]:.1f} | {', '.join(f'{each:.0f}' for each in peaks)} |")
 
 

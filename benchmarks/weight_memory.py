@@ -49,9 +49,9 @@ def write_table(path: Path, rows: int) -> None:
     path.write_bytes(b.build(b.op("ADD", [found, found], found.shape)))
 
 
-def apart(function, *arguments) -> None:
+def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(function, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def run_layers(model: Path, is_first: bool) -> None:

@@ -75,10 +75,10 @@ class Race:
 def on_made_up_data(cpu: Cpu, graph: Graph, lowering: Lowering) -> tuple[Call, Memory]:
     """A call that runs the graph on the CPU, and inputs that suit it: 0 is a valid index, and 1 a valid divisor."""
     shapes = {tensor: lowering.shape(tensor) for tensor in graph.inputs}
-    safe = made_safe(graph)
+    safe, masks = made_safe(graph), attention_masks(graph)
     for integer in (0, 1) if safe is graph else (1, 0):
         stop_if_abandoned()
-        memory = functools.partial(made_up_array, integer, attention_masks(graph))
+        memory = functools.partial(made_up_array, integer, masks)
         try:
             model = cpu.load(safe, shapes)
             for tensor, shape in shapes.items():

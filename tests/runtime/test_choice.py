@@ -50,7 +50,7 @@ def watch(monkeypatch, tmp_path):
     return stopwatch
 
 
-@pytest.mark.parametrize(("backend", "owner"), [(500, "jit"), (950, "jit"), (990, None), (2000, None)])
+@pytest.mark.parametrize(("backend", "owner"), [(500, "jit"), (900, "jit"), (950, "jit"), (990, None), (2000, None)])
 def test_a_partition_must_win_by_a_margin(watch, backend, owner):
     watch.backend = itertools.repeat(backend)
     wrapped, stock = pair(chain_model())
@@ -282,7 +282,8 @@ def test_a_made_up_attention_mask_hides_half_of_the_keys(watch):
         return lambda inputs, outputs: (seen.append({each.size: each.copy() for each in inputs}), run(inputs, outputs))
 
     watch.spy.compile = recording
-    nd.wrap(allocated(b.build(b.op("SOFTMAX", [masked], [1, 4, 6], beta=1.0))))
+    wrapped = nd.wrap(allocated(b.build(b.op("SOFTMAX", [masked], [1, 4, 6], beta=1.0))))
+    assert set(owners(wrapped)) == {"jit"}
     assert list(seen[0][6] < -1e9) == [False] * 3 + [True] * 3
     assert seen[0][32].min() > 0 < seen[0][48].min()
 

@@ -17,7 +17,7 @@ class Target:
     has_masks: bool = False  # masked loads and stores are as cheap as whole ones
     has_dot: bool = False  # one instruction adds four 8-bit products to a 32-bit lane
     has_bfloat: bool = False  # one instruction adds two bfloat16 products to a float32 lane
-    pairs_bytes: bool = False  # without that, multiplying bytes in pairs beats widening them. On AMD it cannot
+    pairs_bytes: bool = False  # without that, multiplying bytes in pairs beats widening them, whatever the inputs
     panel_vectors: int = 4  # of output channels, in a matrix product's tile
     query_vectors: int = 4  # of queries, in a tile of attention
     streams: int = 1  # of weights, read side by side in a product of one row

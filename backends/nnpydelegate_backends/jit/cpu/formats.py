@@ -198,7 +198,6 @@ class SummedBytes(Format):
 
     def add_round(self, totals: Totals, inputs: Inputs, operands: Operands) -> None:
         """Multiplications come in runs, which the core spreads over its pipes best."""
-        ones = totals[0][0].like(0x00010001)
         for first in range(4):
             sums: Totals = []
             for step in range(4):
@@ -209,7 +208,7 @@ class SummedBytes(Format):
                     if step == 0:
                         sums.append([inputs(row, self.operands + first)] * len(weights))
                     sums[row] = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
-            sums = [[integer.word_products(each, ones) for each in partial] for partial in sums]
+            sums = [[integer.small_total(each) for each in partial] for partial in sums]
             for own, partial in zip(totals, sums):
                 own[:] = [integer.x86("vpaddd", *each) for each in zip(own, partial)]
 

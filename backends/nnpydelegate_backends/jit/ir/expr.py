@@ -223,5 +223,10 @@ def substitute(root: Expr, replacements: dict[View | Expr, Expr]) -> Expr:
     return new[root]
 
 
+def with_result(root: Expr, result: Expr) -> Expr:
+    """Replace the kernel's result."""
+    return substitute(root, {node: result for node in nodes(root) if isinstance(node, Result)})
+
+
 def readdress(root: Expr, change: Callable[[View], View]) -> Expr:
     return substitute(root, {view: Load(change(view)) for view in views(root)})

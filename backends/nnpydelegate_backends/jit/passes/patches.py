@@ -54,7 +54,7 @@ def _as_product(step: Convolution) -> list[Step] | None:
         added.append(Elementwise(matrix.reshaped(patches.shape), Load(patches)))
     value = expr.readdress(step.value, lambda view: view.reshaped((pixels, channels)))
     bias = Load(View.constant(step.bias).broadcast((pixels, channels)))
-    value = expr.substitute(value, {node: Result() + bias for node in expr.nodes(value) if isinstance(node, Result)})
+    value = expr.with_result(value, Result() + bias)
     return [
         *added,
         MatrixProduct(out.reshaped((pixels, channels)), value, matrix, step.weights.reshape(channels, depth)),

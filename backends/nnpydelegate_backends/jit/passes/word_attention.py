@@ -64,7 +64,7 @@ def _in_words(step: Attention) -> list[Step]:
     *batches, count, channels = step.values.shape
     scores, axis = (*batches, count, queries.shape[-2]), len(batches)
     product = Result().bits_as("i32").to("float") * Load(key_scales.broadcast(scores))
-    score = _with_result(step.score, product * Load(query_scales.swapped().broadcast(scores)))
+    score = expr.with_result(step.score, product * Load(query_scales.swapped().broadcast(scores)))
 
     value_scales, inverses = (each.swapped() for each in scales_of(step.values.swapped(), WordAttention.LONGEST_VALUES))
     pairs = View.temporary(np.int32, (*batches, (count + 1) // 2, channels))
@@ -76,7 +76,3 @@ def _in_words(step: Attention) -> list[Step]:
         )
     value = Result() * Load(value_scales.broadcast(step.out.shape))
     return [*added, WordAttention(step.out, value, queries, keys, pairs, score)]
-
-
-def _with_result(root: Expr, result: Expr) -> Expr:
-    return expr.substitute(root, {node: result for node in expr.nodes(root) if isinstance(node, Result)})

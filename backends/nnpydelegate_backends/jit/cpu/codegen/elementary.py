@@ -53,18 +53,27 @@ def exp2_of_negative(x: Value) -> Value:
     if code.target.has_masks:  # AVX-512 splits off a fraction, and scales by a power of two, in one instruction each
         fraction = code.assembly("vreduceps $$8, $1, $0", "=v,v", x)
         return code.assembly("vscalefps $2, $1, $0", "=v,v,v", _polynomial(fraction, series), x - fraction)
+    fraction, power = _split_exponent(x)
+    return _polynomial(fraction, series) * power
+
+
+def _split_exponent(x: Value) -> tuple[Value, Value]:
+    """Write 2^x as 2^f 2^n, with |f| <= 1/2. Returns f and 2^n."""
     bounded = x.maximum(-127.0)
     shifted = bounded + _ROUNDER
-    return _polynomial(bounded - (shifted - _ROUNDER), series) * _power_of_two(shifted.bits_as("i32"))
+    return bounded - (shifted - _ROUNDER), _power_of_two(shifted.bits_as("i32"))
+
+
+@functools.cache
+def _fit_rough_exp2() -> list[float]:
+    points = np.polynomial.chebyshev.chebpts1(32) / 2
+    return [float(each) for each in np.polyfit(points, 2**points, 3, w=2**-points)]
 
 
 def rough_exp2(x: Value, factor: float, term: float) -> Value:
     """`2^x * factor + term` for x <= 0, with the power good to 13 bits."""
-    points = np.polynomial.chebyshev.chebpts1(32) / 2
-    series = [factor * float(each) for each in np.polyfit(points, 2**points, 3, w=2**-points)]
-    bounded = x.maximum(-127.0)
-    shifted = bounded + _ROUNDER
-    return _polynomial(bounded - (shifted - _ROUNDER), series).multiply_add(_power_of_two(shifted.bits_as("i32")), term)
+    fraction, power = _split_exponent(x)
+    return _polynomial(fraction, [factor * each for each in _fit_rough_exp2()]).multiply_add(power, term)
 
 
 def exp(x: Value) -> Value:

@@ -223,10 +223,14 @@ class QueryPanel:
                 total * factor for total, factor in zip(read_vectors(sums, height * len(fading)), fading * height)
             ]
             rows = [start + (channel + row) * values.strides[-1] for row in range(height)]
-            stride, most = values.strides[-2], count - count % 4
-            panel.multiply(rows, most, totals, multiple=4, stride=stride)
-            panel.from_round(most).multiply([row + most * stride for row in rows], count % 4, totals, stride=stride)
+            self._weigh_values(panel, rows, count, totals)
             write_vectors(sums, totals)
+
+    def _weigh_values(self, panel: Panel, rows: list[Pointer], rounds: Value, totals: list[Value]) -> None:
+        stride, most = self.kernel.values.strides[-2], rounds - rounds % 4
+        panel.multiply(rows, most, totals, multiple=4, stride=stride)
+        rest = [row + most * (panel.format.input_length * stride) for row in rows]
+        panel.from_round(most).multiply(rest, rounds % 4, totals, stride=stride)
 
     def _store(self, inverses: Pointer) -> None:
         kernel, lanes = self.kernel, self.kernel.target.lanes

@@ -36,7 +36,8 @@ class _WordPanel(QueryPanel):
         own_peaks = self._score(first, count, list(hidden))
         write_vectors(self.memory.scores + count * self.width, hidden)  # to complete a pair
         peaks = [old.maximum(own) for old, own in zip(old_peaks, own_peaks)]
-        fading, shares = (self._powers(each, bases_of(peaks)) for each in (old_peaks, own_peaks))
+        bases = bases_of(peaks)
+        fading, shares = self._powers(old_peaks, bases), self._powers(own_peaks, bases)
         pairs = (count + 1) // 2
         own_totals = self._round_powers(pairs, bases_of(own_peaks))
         self._add_pairs(first // 2, pairs, fading, shares)
@@ -62,14 +63,10 @@ class _WordPanel(QueryPanel):
 
     def _add_pairs(self, first: Value, count: Value, fading: list[Value], shares: list[Value]) -> None:
         values, panel = self.kernel.values, self._panel(self.memory.scores)
-        stride, channels, most = values.strides[-2], values.shape[-1], count - count % 4
-        start = self._matrix(values) + first * stride
+        start, channels = self._matrix(values) + first * values.strides[-2], values.shape[-1]
         for channel, height in self.frame.code.pieces(channels, tile_rows(panel.format, self.kind.vectors, channels)):
             rows, totals = [(start + (channel + row)).as_type(np.int16) for row in range(height)], panel.zeros(height)
-            panel.multiply(rows, most, totals, multiple=4, stride=stride)
-            panel.from_round(most).multiply(
-                [row + most * (2 * stride) for row in rows], count % 4, totals, stride=stride
-            )
+            self._weigh_values(panel, rows, count, totals)
             sums = self.memory.sums + channel * self.width
             terms = zip(totals, shares * height, read_vectors(sums, len(totals)), fading * height)
             write_vectors(sums, [own.to("float").multiply_add(share, old * fade) for own, share, old, fade in terms])
