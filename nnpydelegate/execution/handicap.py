@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnpydelegate.execution import racing
 from nnpydelegate.execution.compiler import PartitionCompiler
 from nnpydelegate.execution.verdicts import Times
+from nnpydelegate.tflite.graph import VARIABLE_OPS
 
 MARGIN = 1.05
 _UNCUT_MARGIN = 1.02  # a whole model has no neighbours to disturb, so only the timing is in doubt
@@ -15,6 +16,7 @@ _UNCUT_MARGIN = 1.02  # a whole model has no neighbours to disturb, so only the 
 _NATIVE_ENTRY = 0.2e-6
 _NATIVE_CUT = 0.5e-6  # one more XNNPACK runtime to start
 _NATIVE_PORT = 0.15e-6  # each tensor at the cut, such as a variable, that XNNPACK would have kept to itself
+_NATIVE_COPY = 0.03e-6  # such a tensor, where the partition's own node carries the variables and XNNPACK has nothing
 # Python's costs, in calls from C to an empty Python function, so that they follow the machine's speed.
 # The figures are for cold caches: weights that fill the L2 cache evict Python's own code on every run.
 _PYTHON_ENTRY, _PYTHON_CUT = 15, 25
@@ -41,7 +43,10 @@ class Handicap:
         is_cut = len(partition.members) < len(compiler.plan.graph.nodes)
         if is_cut:
             ports = len(partition.inputs) + len(partition.outputs)
-            native += cut_seconds(is_native=True) + ports * _NATIVE_PORT
+            if all(node.op in VARIABLE_OPS for node in set(compiler.plan.graph.nodes).difference(partition.members)):
+                native += ports * _NATIVE_COPY
+            else:
+                native += cut_seconds(is_native=True) + ports * _NATIVE_PORT
             python += cut_seconds(is_native=False) + ports * callback
         return cls(native, python, MARGIN if is_cut or not is_entry_point else _UNCUT_MARGIN)
 

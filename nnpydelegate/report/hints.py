@@ -7,7 +7,7 @@ from nnpydelegate.base.reasons import THE_OP, Cause, Reason, Refusal, Trait
 from nnpydelegate.nnapi.levels import EXTENDED
 from nnpydelegate.planning import Plan
 from nnpydelegate.report.wording import android_version
-from nnpydelegate.tflite.graph import Node
+from nnpydelegate.tflite.graph import VARIABLE_OPS, Node
 
 _MOST_CHANGES = 3
 
@@ -24,7 +24,7 @@ _BY_OP = {
     "STABLEHLO_COMPOSITE": "Export without marking composites, so that their ops stand in the graph itself.",
     "GATHER_ND": "Flatten the tensor, and look it up along one axis (tf.gather).",
     "TFLite_Detection_PostProcess": "Export without the post-processing op, and decode the boxes in the application.",
-    **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"), _STATE),
+    **dict.fromkeys(VARIABLE_OPS, _STATE),
     **dict.fromkeys(("SHAPE", "RANK", "RANGE", "FILL", "BROADCAST_ARGS"), _FIXED_SHAPES),
 }
 # For a refusal that has no cause beyond its code.

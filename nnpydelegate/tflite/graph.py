@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 
+VARIABLE_OPS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
+
 
 class TensorType(IntEnum):
     """Numbered as in the flatbuffer schema."""

@@ -108,6 +108,19 @@ def test_a_native_call_pays_almost_nothing_even_where_it_cuts_the_graph(watch):
     assert owners(nd.wrap(allocated(chain_model()), exclude=[0])) == [None, "jit", "jit"]
 
 
+def test_resource_variables_around_a_partition_cost_only_their_copies(watch):
+    setup, b = ModelBuilder(), ModelBuilder()
+    b.node("CALL_ONCE", [], [], init_subgraph_index=1)
+    x = b.input([1, 3])
+    for name in "abcd":
+        first, variable = (each.op("VAR_HANDLE", [], [], "resource", shared_name=name) for each in (setup, b))
+        setup.node("ASSIGN_VARIABLE", [first, ROW], [])
+        x = b.op("ADD", [x, b.op("READ_VARIABLE", [variable], [1, 3], "float32")], [1, 3])
+        b.node("ASSIGN_VARIABLE", [variable, x], [])
+    watch.spy, watch.cpu, watch.backend = Native(name="jit"), 3, itertools.repeat(2)
+    assert owners(nd.wrap(allocated(b.build(x, [setup.graph([])])))).count("jit") == 4
+
+
 def test_partitions_that_are_alike_are_timed_once(watch):
     b = ModelBuilder(seed=0)
     x = b.input([1, 3])
