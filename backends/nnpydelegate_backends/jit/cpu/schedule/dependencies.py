@@ -89,8 +89,8 @@ class Dependencies:
 
     def ring_granule(self, buffer: Buffer, begin: int, end: int) -> int | None:
         """If only these steps use a buffer, and by rows, it can be a ring of a multiple of this many elements."""
-        users = self.users(buffer)
-        if not buffer.is_temporary or users[0].step < begin or users[-1].step >= end:
+        writers, readers = self.writers[buffer], self.readers[buffer]  # a wide concatenation has too many to join
+        if not buffer.is_temporary or (writers or readers)[0].step < begin or (readers or writers)[-1].step >= end:
             return None
-        granule = int(np.lcm.reduce([user.row_size for user in users]))
+        granule = int(np.lcm.reduce([user.row_size for user in self.users(buffer)]))
         return granule if granule < buffer.size else None
