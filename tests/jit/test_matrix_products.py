@@ -86,19 +86,26 @@ def test_quantized_data_and_a_depth_that_is_odd(target):
     assert labels(backend).count("MatMul") == 3
 
 
+def summed_inputs(backend):
+    return [step.x.dtype.name for step in backend.rendered[-1].steps if isinstance(step, ByteMatMulKernel)]
+
+
 def rows_of_every_size(weights, zero_point):
     """From quiet to saturated. Some are copies of a channel's weights, which gives the largest sums for their size."""
     random, depth = np.random.default_rng(0), weights.shape[1]
     noise = [random.normal(0, spread, depth) for spread in np.geomspace(5, 300, 40)]
     spikes = [random.normal(0, 200, depth) * (random.random(depth) < share) for share in np.linspace(0, 0.2, 12)]
-    aligned = [weights[at % 3] * factor for at, factor in enumerate(np.linspace(-0.6, 0.6, 60))]
+    aligned = [weights[at % 3] * factor for at, factor in enumerate(np.linspace(-1, 1, 60) ** 3 * 1.5)]
     rows = [*noise, *spikes, *aligned, *(np.full(depth, each) for each in (-255, -65, -64, 32, 33, 64, 65, 255, 0))]
     return np.clip(np.rint(rows) + zero_point, -128, 127).astype(np.int8)
 
 
-@pytest.mark.parametrize(("depth", "channels", "zero_point"), [(512, 128, 0), (501, 150, -128), (448, 160, 127)])
+@pytest.mark.parametrize(
+    ("depth", "channels", "zero_point", "multiplied"),
+    [(512, 128, 0, "int16"), (501, 150, 127, "int16"), (501, 70, -128, "uint8"), (448, 160, -100, "uint8")],
+)
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
-def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(target, depth, channels, zero_point):
+def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(target, depth, channels, zero_point, multiplied):
     b, backend, values = ModelBuilder(), in_small_caches(target), bell_shaped(channels, depth)
     values[0, :128], values[1, 64:256] = 127, -127
     rows = rows_of_every_size(values, zero_point)
@@ -111,7 +118,30 @@ def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(target, depth, channel
     ]
     for actual, expected in compared(b.build(outputs), backend, inputs):
         np.testing.assert_array_equal(actual, expected)
-    assert [type(step) for step in backend.rendered[-1].steps].count(ByteMatMulKernel) == 2
+    assert summed_inputs(backend) == [multiplied] * 2
+
+
+@pytest.mark.parametrize(("name", "options"), [("RELU", {}), ("GELU", {}), ("GELU", {"approximate": True})])
+def test_a_dynamic_range_layer_multiplies_rectified_rows_as_unsigned_bytes(name, options):
+    b, backend = ModelBuilder(), in_small_caches("avx2")
+    rows = normal(40, 190) * np.geomspace(1e-2, 10, 40, dtype=np.float32)[:, None]  # GELU's quiet rows have both signs
+    rectified = b.op(name, [b.input(rows.shape)], rows.shape, **options)
+    model = b.build(b.op("FULLY_CONNECTED", [rectified, WEIGHTS["trained"](b, 70, 190), None], [40, 70]))
+    ((actual, expected),) = compared(model, backend, [rows])
+    assert np.median([distance(*pair) for pair in zip(actual, expected)]) < 1e-6
+    assert max(distance(*pair) for pair in zip(actual, expected)) < 2e-3  # an input may round the other way
+    assert summed_inputs(backend) == ["uint8"]
+
+
+@pytest.mark.parametrize("zero_point", [-128, -110])
+def test_a_strided_convolution_multiplies_rectified_patches_as_unsigned_bytes(zero_point):
+    b, backend, values = ModelBuilder(), in_small_caches("avx2"), bell_shaped(128, 9 * 128)
+    image = rows_of_every_size(values[:, :128], zero_point).reshape(1, 11, 11, 128)
+    operands = b.constant(values.reshape(128, 3, 3, 128), 0.01), b.constant(np.arange(128, dtype=np.int32), 1e-3)
+    x = b.input(image.shape, "int8", 0.1, zero_point)
+    model = b.build(b.op("CONV_2D", [x, *operands], [1, 6, 6, 128], scale=3.0, stride_h=2, stride_w=2))
+    np.testing.assert_array_equal(*compared(model, backend, [image])[0])
+    assert summed_inputs(backend) == ["uint8"]
 
 
 @pytest.mark.parametrize("stored", ["float16", "int8"])

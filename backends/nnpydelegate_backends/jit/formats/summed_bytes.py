@@ -14,21 +14,28 @@ from nnpydelegate_backends.jit.formats.integers import PairedWords
 class SummedBytes(Format):
     """For x86 without a dot product of bytes: it multiplies pairs of them, and sums four such pairs in 16 bits.
 
-    That is exact only for inputs that `SmallInputs` has prepared. They are the signed factor, so the weights are stored
-    plus 128. A round's inputs are followed by what cancels that, for each of its eight sums to start from.
+    That is exact only for inputs that `SmallInputs` has prepared. One factor has to be unsigned. For signed inputs the
+    weights are stored plus 128, and a round's inputs are followed by what cancels that, for each sum to start from.
     """
 
     group, depth, operands = 4, 64, 16
     element = "i32"
-    decoded = np.uint8
+
+    @property
+    def has_signed_inputs(self) -> bool:
+        return self.stored.kind == "u"
+
+    @property
+    def needs_decoding(self) -> bool:
+        return False
 
     @property
     def instructions(self) -> float:
-        return 2.5
+        return 2.5 if self.has_signed_inputs else 2.25
 
     @property
     def input_length(self) -> int:
-        return self.depth + 16
+        return self.depth + 16 * self.has_signed_inputs
 
     def tile_rows(self, vectors: int) -> int:
         return (self.target.registers - vectors - 2) // (2 * vectors)
@@ -36,22 +43,26 @@ class SummedBytes(Format):
     def as_stored(self, weights: Array) -> Array:
         """A round's groups are a square, which is transposed so that each sum's four lie together."""
         groups = np.ascontiguousarray(weights).view(np.uint32).reshape(len(weights), -1, 4, 4).swapaxes(2, 3)
-        return (groups.reshape(len(weights), -1) ^ np.uint32(0x80808080)).view(np.uint8)
+        return (groups.reshape(len(weights), -1) ^ np.uint32(0x80808080 * self.has_signed_inputs)).view(np.uint8)
 
     def add_round(self, tile: Totals, rows: int, inputs: Inputs, operands: Operands) -> None:
         """Multiplications come in runs, which the core spreads over its pipes best."""
+        is_signed = self.has_signed_inputs
         for first in range(4):
-            sums: Totals = []
+            sums: dict[int, list[Value]] = {}
             for step in range(4):
-                weights = [operands(4 * first + step, vector) for vector in range(len(tile[0]))]
+                weights = [operands(4 * first + step, vector).bits_as("i32") for vector in range(len(tile[0]))]
                 for row in range(rows):
                     quad = inputs(row, 4 * step + first)
-                    products = [integer.x86("vpmaddubsw", each, quad) for each in weights]
-                    if step == 0:
-                        sums.append([inputs(row, self.operands + first)] * len(weights))
-                    sums[row] = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
-            sums = [[integer.small_total(each) for each in partial] for partial in sums]
-            for own, partial in zip(tile, sums):
+                    factors = ((each, quad) if is_signed else (quad, each) for each in weights)
+                    products = [integer.x86("vpmaddubsw", *each) for each in factors]
+                    if step == 0 and is_signed:
+                        sums[row] = [inputs(row, self.operands + first)] * len(weights)
+                    if row in sums:
+                        products = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
+                    sums[row] = products
+            widened = [[integer.small_total(each) for each in partial] for partial in sums.values()]
+            for own, partial in zip(tile, widened):
                 own[:] = [integer.x86("vpaddd", *each) for each in zip(own, partial)]
 
 
@@ -59,7 +70,7 @@ class WidenedBytes(PairedWords):
     """int16 inputs of any size, and weights as `SummedBytes` stores them. The inputs must be in that order too."""
 
     depth, operands = 4, 2
-    SECOND_PAIR = 0x00020002
+    SECOND_PAIR = 0x02020202
 
     def read(self, weights: Pointer, operand: int, vector: int, vectors: int) -> Value:
         quads = (weights + vector * self.target.vector_bytes).read(self.target.vector_bytes)
@@ -67,5 +78,8 @@ class WidenedBytes(PairedWords):
 
     def widened(self, quads: Value, which: Value) -> Value:
         """One pair of each lane's four weights. `which` is 0 or `SECOND_PAIR`."""
-        first = quads.code.vector("i32", [0x80018000 + lane % 4 * 0x00040004 for lane in range(self.target.lanes)])
-        return integer.shuffle_bytes(quads, first + which).bits_as("i16") - 128
+        is_signed = self.stored.kind == "i"
+        pair = 0x01010000 if is_signed else 0x80018000
+        first = quads.code.vector("i32", [pair + lane % 4 * 0x04040404 for lane in range(self.target.lanes)])
+        words = integer.shuffle_bytes(quads, first + which).bits_as("i16")
+        return words >> 8 if is_signed else words - 128

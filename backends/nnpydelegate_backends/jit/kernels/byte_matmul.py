@@ -16,9 +16,15 @@ from nnpydelegate_backends.jit.kernels.matmul_shape import BLOCK_SHARE
 from nnpydelegate_backends.jit.kernels.panels import Ahead, Panel, PanelKind, write_vectors
 from nnpydelegate_backends.jit.kernels.small_inputs import SmallInputs, input_limits
 
-FEWEST_CHANNELS = 128  # to pay for preparing the rows
+FEWEST_CHANNELS, FEWEST_CHANNELS_FOR_UNSIGNED = 128, 64  # to pay for preparing the rows
 MOST_PADDING = 0.15  # of the depth
 MOST_BLOCK_TILES = 64  # so that a block's sums stay in the first-level cache
+
+
+def suits_summed_bytes(weights: Array, has_signed_inputs: bool) -> bool:
+    """The rows have no say, since all shapes share their packed weights."""
+    fewest, depth = FEWEST_CHANNELS if has_signed_inputs else FEWEST_CHANNELS_FOR_UNSIGNED, weights[0].size
+    return weights.dtype == np.int8 and len(weights) >= fewest and -depth % SummedBytes.depth <= MOST_PADDING * depth
 
 
 @dataclass(eq=False)
@@ -27,12 +33,9 @@ class ByteMatMulKernel(MatMulKernel):
 
     @property
     def suits_step(self) -> bool:
-        """The rows have no say, since all shapes share their packed weights."""
-        if not isinstance(self.weights, np.ndarray) or self.weights.dtype != np.int8 or self.x.dtype != np.int16:
-            return False
-        channels, depth = self.weights.shape
-        pays = channels >= FEWEST_CHANNELS and -depth % self.format.depth <= MOST_PADDING * depth
-        return pays and self.target.widens_bytes
+        has_integers = self.target.widens_bytes and self.x.dtype in (np.int16, np.uint8)
+        weights, is_signed = self.weights, self.x.dtype == np.int16
+        return has_integers and isinstance(weights, np.ndarray) and suits_summed_bytes(weights, is_signed)
 
     @property
     def label(self) -> str:
@@ -40,7 +43,7 @@ class ByteMatMulKernel(MatMulKernel):
 
     @cached_property
     def format(self) -> SummedBytes:
-        return SummedBytes(self.target, np.dtype(np.uint8))
+        return SummedBytes(self.target, np.dtype(np.uint8 if self.x.dtype == np.int16 else np.int8))
 
     @property
     def block_tiles(self) -> int:
@@ -62,9 +65,9 @@ class ByteMatMulKernel(MatMulKernel):
         assert isinstance(weights, np.ndarray)
 
         def make() -> Array:
-            return np.concatenate([self._pack(), input_limits(weights).view(np.uint8)])
+            return np.concatenate([self._pack(), input_limits(weights, self.format.has_signed_inputs).view(np.uint8)])
 
-        return [Packed(f"panels of {self.target.panel_vectors} {self.format}", [weights], make)]
+        return [Packed(self.layout, [weights], make)]
 
     def write_code(self, frame: Frame) -> None:
         code, packed, widest = frame.code, frame.packed(self.packed[0], np.uint8), self.kinds[0]
@@ -87,7 +90,8 @@ class ByteMatMulKernel(MatMulKernel):
                     for stream, number in group.each():
                         panel, own = Panel(self.format, packed + number * size, kind.vectors), sums + stream * width
                         inputs.add_outliers(outliers, panel, own)
-                        store_results(self, frame, kind, number * widest.channels, first_row, rows, own, panel.start)
+                        ends = panel.from_round(self.rounds).start
+                        store_results(self, frame, kind, number * widest.channels, first_row, rows, own, ends)
 
     def _multiply(
         self, kind: PanelKind, inputs: SmallInputs, tile: Value, starts: list[Pointer], sums: Pointer

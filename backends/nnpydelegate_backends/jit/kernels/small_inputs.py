@@ -1,4 +1,4 @@
-"""Rows of 9-bit inputs, made small enough for `SummedBytes` to multiply exactly.
+"""Rows of inputs, unsigned bytes or signed numbers of 9 bits, made small enough for `SummedBytes` to multiply exactly.
 
 A round is four vectors of int16, and each of its sums takes one pair from each vector. A sum is at most the length of
 its eight inputs times the length of its eight weights. Most inputs of a trained model are far below the top of their
@@ -7,6 +7,7 @@ range, so that nearly always fits 16 bits. Where it does not, the largest pairs 
 """
 
 import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,11 +29,15 @@ _SUMS = 8  # in a round
 _LARGEST_SUM = 2**15 - 1
 
 
-def input_limits(weights: Array) -> Array:
-    """For each sum of each round, the highest squared length of its inputs that is safe with every channel."""
+def input_limits(weights: Array, has_signed_inputs: bool) -> Array:
+    """For each sum of each round, the highest squared length of its inputs that is safe with every channel.
+
+    Unsigned inputs reach furthest with the weights of one sign alone.
+    """
     longest = np.ones(-(-weights.shape[1] // SummedBytes.depth) * _SUMS, np.int32)
     for first in range(0, len(weights), 64):  # in cache
         some = weights[first : first + 64]
+        some = some if has_signed_inputs else np.concatenate([some.clip(0, None), some.clip(None, 0)])
         squares = np.square(np.pad(some, [(0, 0), (0, -some.shape[1] % SummedBytes.depth)]), dtype=np.int16)
         pairs = squares.view(np.uint32)
         pairs = ((pairs & 0xFFFF) + (pairs >> 16)).reshape(len(some), -1, 4, _SUMS)
@@ -100,23 +105,25 @@ class SmallInputs:
         source, width = self.frame.row(self.x, 1, row.minimum(self.x.shape[0] - 1)), 2 * _SUMS
         for start, size in self.frame.code.pieces(self.x.shape[-1], self.format.depth, carried):
             runs = [[Run(0, at, min(width, size - at))] * (at < size) for at in range(0, self.format.depth, width)]
-            yield start // self.format.depth, [(source + start).gather(each, width, fill=0) for each in runs]
+            vectors = [(source + start).gather(each, width, fill=0).to("i16", signed=False) for each in runs]
+            yield start // self.format.depth, vectors
 
     def _write(self, row: Pointer, round: Value, vectors: list[Value]) -> None:
         place, total = row + round * self.format.input_length, sum(vectors[1:], vectors[0])
         for half in range(2):
             (place + half * self.format.depth // 2).write(vectors[2 * half].joined(vectors[2 * half + 1]).to("i8"))
-        (place + self.format.depth).write(word_products(total, total.like(-128)).to("i16"))
+        if self.format.has_signed_inputs:
+            (place + self.format.depth).write(word_products(total, total.like(-128)).to("i16"))
 
     def _take_round(self, row: Value, round: Value, vectors: list[Value], listed: list[Value], most: Value) -> None:
         code, limit = self.frame.code, (self.limits + round * _SUMS).read(_SUMS)
         lengths = [word_products(each, each) for each in vectors]
         is_doubtful = sum(lengths[1:], lengths[0]) > limit
-        for each in vectors:
-            is_doubtful |= _saturates(each)
+        saturated = [_saturates(each) for each in vectors if self.format.has_signed_inputs]
+        is_doubtful = functools.reduce(operator.or_, saturated, is_doubtful)
         kept = [each.bits_as("i32") for each in vectors]
         for _ in code.loop(0, (is_doubtful.any_lane() & (listed[0] <= most)).to("i64"), state := [*kept, *listed]):
-            lengths = [length.like(0).where(_saturates(each), length) for each, length in zip(vectors, lengths)]
+            lengths = [length.like(0).where(each, length) for each, length in zip(saturated, lengths)] or lengths
             for _ in code.loop(0, len(vectors), lengths):
                 longest, is_over = functools.reduce(Value.maximum, lengths), sum(lengths[1:], lengths[0]) > limit
                 lengths[:] = [each.like(0).where(is_over & each.equals(longest), each) for each in lengths]

@@ -18,7 +18,10 @@ from nnpydelegate_backends.compiler.lower.movement import padded
 from nnpydelegate_backends.compiler.lower.products import Products, as_float
 from nnpydelegate_backends.compiler.lower.quantization import limits, per_channel
 from nnpydelegate_backends.compiler.lower.steps import Steps
+from nnpydelegate_backends.jit.kernels.byte_matmul import suits_summed_bytes
 from nnpydelegate_backends.jit.kernels.convolution_shape import MOST_UNROLLED_TAPS
+from nnpydelegate_backends.jit.legalize.one_sided import is_one_sided
+from nnpydelegate_backends.jit.legalize.patches import as_product
 from nnpydelegate_backends.jit.target import Target
 
 # Fewer weights than this stay in cache, so they are better stored as they are multiplied than converted on every use.
@@ -43,10 +46,17 @@ class CpuLegalizer:
     def signed_bytes(self) -> bool:
         return self.target.signed_activations
 
-    def _input_type(self, layer: Products) -> Any:
-        if self.target.widens_bytes and not layer.blocks:
+    def _input_type(self, layer: Products, keeps_bytes: bool) -> Any:
+        if self.target.widens_bytes and not layer.blocks and not keeps_bytes:
             return np.int16
         return np.int8 if self.target.signed_activations else np.uint8
+
+    def _keeps_bytes(self, steps: Steps, layer: Products, x: View) -> bool:
+        """Without a dot product, unsigned inputs are the quickest to multiply, if most of them are small."""
+        has_bytes = layer.dynamic or x.dtype.itemsize == 1
+        if not self.target.widens_bytes or not has_bytes or layer.blocks or layer.zero_point:
+            return False
+        return suits_summed_bytes(layer.weights, has_signed_inputs=False) and is_one_sided(steps, x)
 
     def _integer_weights(self, layer: Products) -> tuple[Array, int]:
         """As the kernels take them, and what they are then short of the real ones.
@@ -64,8 +74,9 @@ class CpuLegalizer:
     def multiply(self, steps: Steps, layer: Products, x: View, out: View, row: int) -> None:
         channels, depth = len(layer.weights), x.shape[1]
         has_idle_lanes = -channels % self.target.lanes > MOST_IDLE_LANES * channels
-        weights, shortfall = self._integer_weights(layer) if x.dtype.kind != "f" else (layer.weights, 0)
-        is_narrow = layer.blocks or layer.weights.dtype == np.float16
+        keeps_bytes = self._keeps_bytes(steps, layer, x)
+        weights, shortfall = (layer.weights, 0) if x.dtype.kind == "f" or keeps_bytes else self._integer_weights(layer)
+        is_narrow = layer.blocks or layer.weights.dtype == np.float16 or keeps_bytes
         is_quick = row != 1 and weights.dtype.kind != "f" and self.target.has_dot and weights.size < MOST_QUICK_WEIGHTS
         has_rows = row != 1 or is_fixed(x.shape[0])  # for threads and strips to share
         if not is_narrow and (shortfall or (has_rows and (depth < LEAST_MATMUL_DEPTH or has_idle_lanes or is_quick))):
@@ -73,7 +84,7 @@ class CpuLegalizer:
             return self._convolve(steps, layer, x, out.reshaped(_as_images(out, row)), Window(), Window())
         matrix, zero_point, halves = weights.reshape(channels, depth), None, False
         if layer.dynamic:
-            x = layer.dynamic.quantized(steps, x, self._input_type(layer), ((0, 0), (0, -depth % 4)))
+            x = layer.dynamic.quantized(steps, x, self._input_type(layer, keeps_bytes), ((0, 0), (0, -depth % 4)))
             zero_point = layer.dynamic.zero_point(out.shape) if x.dtype.itemsize == 1 else None
             x = x.sliced(1, 0, depth + -depth % (4 // x.dtype.itemsize))
             value = layer.dequantized(Result(), out)
@@ -81,7 +92,7 @@ class CpuLegalizer:
             x, bias = steps.for_kernel(x), layer.bias
             total: Expr = Result()
             if x.dtype.kind != "f":
-                is_wide = self._input_type(layer) == np.int16
+                is_wide = self._input_type(layer, keeps_bytes) == np.int16
                 x = _whole_groups(steps, steps.shared(_as_words, x) if is_wide else x)
                 bias = layer.integer_bias(x)
             elif steps.allow_fp16 and matrix.dtype.kind == "f" and matrix.size >= FEWEST_NARROW_WEIGHTS:
@@ -110,6 +121,12 @@ class CpuLegalizer:
                 )
             )
             return
+        if self._keeps_bytes(steps, layer, x):
+            value, bias = layer.finished(Result(), out), layer.integer_bias(x)
+            if product := as_product(Convolution(out, value, x, rows, columns, layer.weights, bias)):
+                for step in product:
+                    steps.add(step)
+                return
         x = steps.shared(_as_words, x) if self.target.widens_bytes else x
         weights, shortfall = self._integer_weights(layer)
         total: Expr = Result()
@@ -130,7 +147,7 @@ class CpuLegalizer:
             down, across = rows.padding(x.shape[1], out.shape[1]), columns.padding(x.shape[2], out.shape[2])
             rows, columns = rows.once_padded(), columns.once_padded()
             total -= dynamic.zero_point(out.shape) * per_channel(layer.weights.sum((1, 2, 3), np.int32), out)
-        x = dynamic.quantized(steps, x, self._input_type(layer), ((0, 0), down, across, (0, 0)))
+        x = dynamic.quantized(steps, x, self._input_type(layer, False), ((0, 0), down, across, (0, 0)))
         weights, bias = self._integer_weights(layer)[0], np.zeros(len(layer.bias), np.int32)
         steps.add(Convolution(out, layer.dequantized(total, out), x, rows, columns, weights, bias))
 

@@ -21,11 +21,11 @@ def multiply_patches(steps: Sequence[Step]) -> list[Step]:
     return [
         each.also_for(step) if each is not step else step
         for step in steps
-        for each in (isinstance(step, Convolution) and _as_product(step)) or [step]
+        for each in (isinstance(step, Convolution) and as_product(step)) or [step]
     ]
 
 
-def _as_product(step: Convolution) -> list[Step] | None:
+def as_product(step: Convolution) -> list[Step] | None:
     x, out, rows, columns = step.x, step.out, step.rows, step.columns
     pixels, channels, depth = math.prod(out.shape[:3]), out.shape[3], math.prod(step.weights.shape[1:])
     is_3x3 = all((each.size, each.stride) == (3, 1) for each in (rows, columns))
