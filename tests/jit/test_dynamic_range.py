@@ -105,7 +105,7 @@ def test_networks_give_one_answer_under_every_schedule(seed):
 def test_a_value_that_is_not_finite_shows_in_its_own_row_alone(depth):
     """Stock's result for such a row depends on where in it the value stands."""
     b, values = ModelBuilder(), jit_checks.normal(4, depth)
-    values[0, 0], values[1, -1], values[2, 3] = np.nan, np.nan, np.inf
+    values[0, 0], values[1, -1], values[2, 3] = np.nan, -np.nan, np.inf
     model = b.build(b.op("FULLY_CONNECTED", [b.input([4, depth]), weights(b, (16, depth)), None], [4, 16]))
     actual, expected = compared(model, backend_for(HOST), [values])[0]
     assert np.isnan(actual[:2]).all()

@@ -61,7 +61,8 @@ class SummedBytes(Format):
                     if row in sums:
                         products = [integer.x86("vpaddw", *each) for each in zip(sums[row], products)]
                     sums[row] = products
-            widened = [[integer.small_total(each) for each in partial] for partial in sums.values()]
+            ones = quad.code.opaque(quad.like(0x00010001))  # LLVM would load it again for each use, or spill a total
+            widened = [[integer.word_products(each, ones) for each in partial] for partial in sums.values()]
             for own, partial in zip(tile, widened):
                 own[:] = [integer.x86("vpaddd", *each) for each in zip(own, partial)]
 

@@ -72,7 +72,7 @@ class ByteMatMulKernel(MatMulKernel):
     def write_code(self, frame: Frame) -> None:
         code, packed, widest = frame.code, frame.packed(self.packed[0], np.uint8), self.kinds[0]
         limits = (packed + self.weight_bytes).as_type(np.int32)
-        inputs = SmallInputs.of(frame, self.format, self.x, self.tile, self.block_tiles, limits)
+        inputs = SmallInputs.of(frame, self.format, self.x, self.out.shape[-1], self.tile, self.block_tiles, limits)
         width, size = widest.vectors * self.target.lanes, self.panel_bytes(widest)
         sums = frame.scratch(np.int32, self.block_tiles * self.tile * width * self.streams(widest))
         for block in code.loop(0, (frame.end_unit - frame.first_unit + (self.block_tiles - 1)) // self.block_tiles):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from nnpydelegate_backends.compiler.ir.expr import Load
 from nnpydelegate_backends.compiler.ir.steps import Ranges
 from nnpydelegate_backends.jit.codegen.pointer import Run
+from nnpydelegate_backends.jit.formats.base import in_rows
 from nnpydelegate_backends.jit.kernels.cursor import Cursor
 from nnpydelegate_backends.jit.kernels.folding import Folder, only_lanes
 from nnpydelegate_backends.jit.kernels.frame import Frame
 from nnpydelegate_backends.jit.kernels.step import Access, CpuKernel
 
-_LOWEST, _HIGHEST = Folder("minimum", "float", 0.0), Folder("maximum", "float", 0.0)
-_LARGEST_BITS = Folder("maximum", "i32", 0)  # those of a NaN are above all others
+# Either end is kept as the bits of its magnitude, in which a NaN is above all others.
+_LARGEST_BITS = Folder("maximum", "i32", 0)
 
 
 @dataclass(eq=False)
@@ -34,16 +35,14 @@ class RangesKernel(CpuKernel, Ranges):
         for unit in frame.code.loop(frame.first_unit, frame.end_unit):
             row = Cursor.at_row(frame, [self.x], axes, unit)
             row = row.along(range(len(row.shape)))
-            count = len(_LOWEST.start(row))
-            totals = [*_LOWEST.start(row), *_HIGHEST.start(row), *_LARGEST_BITS.start(row, 1)]
+            count = len(_LARGEST_BITS.start(row))
+            totals = _LARGEST_BITS.start(row) * 2
             for line in row.walk(range(len(row.shape) - 1), totals):
                 for _, cursor, spans in line.vectors(count, totals):
                     for i, span in enumerate(spans):
-                        value = only_lanes(cursor.evaluate(Load(self.x), [span]), span.length, 0.0)
-                        totals[i], totals[count + i] = totals[i].minimum(value), totals[count + i].maximum(value)
-                        totals[-1] = totals[-1].maximum(abs(value).bits_as("i32"))
-            largest = _LARGEST_BITS.across_lanes(totals[-1:]).bits_as("float")
-            highest = _HIGHEST.across_lanes(totals[count:-1]).where(largest.equals(largest), largest)
-            ends = _LOWEST.across_lanes(totals[:count]), highest
+                        bits = only_lanes(cursor.evaluate(Load(self.x), [span]), span.length, 0.0).bits_as("i32")
+                        totals[i], totals[count + i] = totals[i].maximum(bits ^ 2**31), totals[count + i].maximum(bits)
+            below, above = (_LARGEST_BITS.across_lanes(each).bits_as("float") for each in in_rows(totals, count))
+            ends = -below, above
             for position, result in enumerate(self.results):
                 frame.row(self.out, axes, unit).scatter(row.evaluate(result, (), *ends), [Run(0, position, 1)])

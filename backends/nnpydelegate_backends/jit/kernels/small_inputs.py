@@ -22,8 +22,9 @@ from nnpydelegate_backends.jit.formats import SummedBytes, WidenedBytes
 from nnpydelegate_backends.jit.kernels.frame import Frame
 from nnpydelegate_backends.jit.kernels.panels import Panel, read_vectors, write_vectors
 
-MOST_OUTLIERS = 0.15  # of a tile's pairs. With more, it is quicker left wide
-_OUTLIER = range(4)  # the words of one: its row, its group of the depth, its half of that group, and its pair
+# Of applying an outlier to a channel, and of listing it, in the time that a wide tile loses on a pair and a channel.
+OUTLIER_COST, LISTING_COST = 6, 700
+_OUTLIER = range(4)  # its words: its row and its group of the depth (times the lanes), its half of that, and its pair
 _STREAMS = 4  # parts of the list that are worked through in turns. It ends in outliers of zero, to fill them
 _SUMS = 8  # in a round
 _LARGEST_SUM = 2**15 - 1
@@ -53,6 +54,7 @@ class SmallInputs:
     format: SummedBytes
     x: View
     tile: int
+    most_outliers: float  # of a tile's pairs. With more, it is quicker left wide
     limits: Pointer
     bytes: Pointer  # [row, round, input]
     words: Pointer  # likewise, for wide tiles
@@ -61,16 +63,19 @@ class SmallInputs:
     removed: Pointer  # the pairs of one round
 
     @staticmethod
-    def of(frame: Frame, format: SummedBytes, x: View, tile: int, tiles: int, limits: Pointer) -> "SmallInputs":
+    def of(
+        frame: Frame, format: SummedBytes, x: View, channels: int, tile: int, tiles: int, limits: Pointer
+    ) -> "SmallInputs":
+        most_outliers = 1 / (OUTLIER_COST + LISTING_COST / channels)
         rounds, pairs = tiles * tile * -(-x.shape[-1] // format.depth), format.depth // 2
         memory = [
             (np.int8, rounds * format.input_length),
             (np.int16, rounds * format.depth),
             (np.int8, tiles),
-            (np.int32, int(MOST_OUTLIERS * rounds + 3) * pairs * len(_OUTLIER)),
+            (np.int32, int(most_outliers * rounds + 3) * pairs * len(_OUTLIER)),
             (np.int32, pairs),
         ]
-        return SmallInputs(frame, format, x, tile, limits, *(frame.scratch(*each) for each in memory))
+        return SmallInputs(frame, format, x, tile, most_outliers, limits, *(frame.scratch(*each) for each in memory))
 
     @property
     def wide_format(self) -> WidenedBytes:
@@ -86,7 +91,7 @@ class SmallInputs:
         """Returns the number of outliers. A last, partial tile repeats its last row."""
         code, listed = self.frame.code, [self.frame.code.index(0)]
         for tile in code.loop(0, tiles, listed):
-            before, most = listed[0], listed[0] + int(MOST_OUTLIERS * self.tile * self.x.shape[-1] / 2)
+            before, most = listed[0], listed[0] + int(self.most_outliers * self.tile * self.x.shape[-1] / 2)
             for row in code.loop(tile * self.tile, (tile + 1) * self.tile, listed):
                 for round, vectors in self._rounds(first_row + row, listed):
                     self._take_round(row, round, vectors, listed, most)
@@ -124,7 +129,8 @@ class SmallInputs:
         kept = [each.bits_as("i32") for each in vectors]
         for _ in code.loop(0, (is_doubtful.any_lane() & (listed[0] <= most)).to("i64"), state := [*kept, *listed]):
             lengths = [length.like(0).where(each, length) for each, length in zip(saturated, lengths)] or lengths
-            for _ in code.loop(0, len(vectors), lengths):
+            is_any_over = (sum(lengths[1:], lengths[0]) > limit).any_lane()
+            for _ in code.loop(0, is_any_over.to("i64") * len(vectors), lengths):
                 longest, is_over = functools.reduce(Value.maximum, lengths), sum(lengths[1:], lengths[0]) > limit
                 lengths[:] = [each.like(0).where(is_over & each.equals(longest), each) for each in lengths]
             remaining = [each.where(length > 0, 0) for each, length in zip(kept, lengths)]
@@ -133,7 +139,7 @@ class SmallInputs:
         self._write(self.row(row), round, [each.bits_as("i16") for each in kept])
 
     def _list(self, row: Value, round: Value, removed: list[Value], listed: Value) -> Value:
-        code, flags = self.frame.code, [each.differs(0) for each in removed]
+        code, lanes, flags = self.frame.code, self.format.target.lanes, [each.differs(0) for each in removed]
         write_vectors(self.removed, removed)
         waiting = [flags[0].joined(flags[1]).joined(flags[2].joined(flags[3])).bits_as("i32").first_lane()]
         end = listed + waiting[0].intrinsic("ctpop").to("i64")
@@ -142,7 +148,9 @@ class SmallInputs:
             pair = ((waiting[0] ^ others) - 1).intrinsic("ctpop")
             quad = round.to("i32") * self.format.operands + (pair & 6) * 2 + (pair >> 3)
             half = (pair & 1) * WidenedBytes.SECOND_PAIR
-            for word, value in zip(_OUTLIER, (row.to("i32"), quad, half, (self.removed + pair.to("i64")).read())):
+            for word, value in zip(
+                _OUTLIER, (row.to("i32") * lanes, quad * lanes, half, (self.removed + pair.to("i64")).read())
+            ):
                 (self.outliers + position * len(_OUTLIER) + word).write(value)
             waiting[0] = others
         return end
@@ -156,8 +164,8 @@ class SmallInputs:
             for stream in range(_STREAMS):
                 entry = self.outliers + (position + length * stream) * len(_OUTLIER)
                 row, quad, half, pair = ((entry + word).read() for word in _OUTLIER)
-                quads = panel.start.as_type(np.int32) + quad.to("i64") * (panel.vectors * lanes)
-                place = sums + row.to("i64") * (panel.vectors * lanes)
+                quads = panel.start.as_type(np.int32) + quad.to("i64") * panel.vectors
+                place = sums + row.to("i64") * panel.vectors
                 weights = [
                     self.wide_format.widened(each, half.repeated(lanes)) for each in read_vectors(quads, panel.vectors)
                 ]
