@@ -44,10 +44,10 @@ def begin_use(interpreter: host.Interpreter) -> None:
         action(interpreter)
 
 
-def run(interpreter: host.Interpreter, subgraph: int, call: Method, /, *arguments: Any, **named: Any) -> Any:
-    """Every way of running a subgraph goes through this."""
-    if (record := find_record(interpreter)) is None:
-        return call(*arguments, **named)
+def run(record: Record | None, interpreter: host.Interpreter, subgraph: int, call: Method) -> Any:
+    """Every way of running a subgraph goes through this. A small model pays for each line."""
+    if record is None:
+        return call(interpreter)
     for kept in _away(record):
         if kept.subgraph.index != subgraph:
             kept.bring_home()
@@ -56,7 +56,7 @@ def run(interpreter: host.Interpreter, subgraph: int, call: Method, /, *argument
     if recall := record.recall:
         recall.is_running = True
     try:
-        result = call(*arguments, **named)
+        result = call(interpreter)
     finally:
         if recall:
             recall.note_run(subgraph)
@@ -117,18 +117,20 @@ def _resize(method: Method) -> Method:
 
 def _invoke(method: Method) -> Method:
     def invoke(self: host.Interpreter) -> Any:
-        if (record := find_record(self)) is None:
-            return method(self)
-        if record.shared:
+        if (record := find_record(self)) and record.shared:
             with record.undoing(self):
-                return run(self, 0, method, self)
-        return run(self, 0, method, self)
+                return run(record, self, 0, method)
+        return run(record, self, 0, method)
 
     return invoke
 
 
 def _call_signature(method: Method) -> Method:
-    return lambda self, /, **inputs: run(self._interpreter, self._subgraph_index, method, self, **inputs)
+    def call(self: Any, /, **inputs: Any) -> Any:
+        owner = self._interpreter
+        return run(find_record(owner), owner, self._subgraph_index, lambda _: method(self, **inputs))
+
+    return call
 
 
 def _checked(method: Method, check: Method) -> Method:

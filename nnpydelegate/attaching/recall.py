@@ -4,7 +4,6 @@ The first read works it out again on the CPU. From the next run on it is an outp
 """
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
@@ -43,7 +42,7 @@ class Recall:
         self._graphs, self._memories, self._cpu, self._keep = graphs, memories, cpu, keep
         self._inputs = {index: {tensor.index for tensor in graphs[index].inputs} for index in memories}
         self._passing = {index: _passing(graphs[index]) for index in memories}
-        self._runs: Counter[int] = Counter()
+        self._runs: dict[int, int] = {}
         self._is_blank, self._may_keep = is_blank, True
         # Since the last run: the inputs that have been written, as they were then, and what has been worked out.
         self._replaced: dict[int, dict[int, Array | None]] = {}
@@ -51,7 +50,7 @@ class Recall:
 
     def note_run(self, subgraph: int) -> None:
         self._is_blank = self.is_running = False
-        self._runs[subgraph] += 1
+        self._runs[subgraph] = self._runs.get(subgraph, 0) + 1
         self._replaced.pop(subgraph, None)
         self._values.clear()
 
@@ -78,7 +77,7 @@ class Recall:
             part = replace(graph, nodes=nodes, inputs=outside_inputs(nodes))
             if not part.inputs:  # decoded weights, which XNNPACK cannot give out
                 return self._work_out(tensor, part, replace(self._cpu, has_xnnpack=False))
-            if not subgraph and self._runs[0] and self._may_keep:
+            if not subgraph and 0 in self._runs and self._may_keep:
                 self.wanted.add(index)
             self._values[tensor] = self._work_out(tensor, part, self._cpu)
         return self._values[tensor].copy()
@@ -102,10 +101,8 @@ class Recall:
 
     def _work_out(self, tensor: Tensor, part: Graph, cpu: Cpu) -> Array:
         replaced = self._replaced.get(part.index, {})
-        known = {
-            each: self._values[each] if each in self._values else replaced.get(each.index, self._copy(each, part.index))
-            for each in part.inputs
-        }
+        saved = {each: replaced[each.index] for each in part.inputs if each.index in replaced} | self._values
+        known = {each: saved[each] if each in saved else self._copy(each, part.index) for each in part.inputs}
         sources = {each: value for each, value in known.items() if value is not None}
         if len(sources) < len(known) or not all(map(is_repeatable, part.nodes)):
             raise UsageError(

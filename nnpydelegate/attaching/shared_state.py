@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnpydelegate.attaching.guard import begin_use, open_record, run
+from nnpydelegate.attaching.record import find_record
 from nnpydelegate.attaching.session import open_session, other_delegates
 from nnpydelegate.attaching.undo import Undo
 from nnpydelegate.attaching.updates import form_of, updates_of, with_updates_inlined
@@ -85,7 +86,8 @@ class SharedState:
             raise UsageError(f"beside its state, {signature!r} takes {sorted(chosen.inputs)}, not {sorted(inputs)}")
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         with self._sharing.placed[chosen.subgraph].running(), undo.on_failure(arrays):
-            return dict(run(self._interpreter, chosen.subgraph, host.run, self._interpreter, chosen, arrays))
+            record = find_record(self._interpreter)
+            return dict(run(record, self._interpreter, chosen.subgraph, lambda own: host.run(own, chosen, arrays)))
 
 
 def share_state(interpreter: host.Interpreter) -> SharedState:

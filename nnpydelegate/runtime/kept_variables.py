@@ -1,7 +1,8 @@
 """A streaming model's variables, left on a backend's device for as long as the program only streams."""
 
+import functools
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class KeptVariables:
             if not self.is_away:
                 for old, _ in self._pairs:
                     self.copies[old].upload(self._array(old))
-                _away[self.subgraph] = weakref.ref(self)
+                _away[id(self.subgraph)] = weakref.ref(self, functools.partial(_away.pop, id(self.subgraph)))
             self._undo = None
             self._undo, self.is_away = call(), True  # type: ignore[assignment]
 
@@ -61,21 +62,21 @@ class KeptVariables:
             if self.nodes:
                 self.nodes.after.invoke()
             undo, self._undo, self.is_away = self._undo, None, False
-            del _away[self.subgraph]
+            del _away[id(self.subgraph)]
             if undo and self.nodes:
                 undo()
                 for old in (old for old, new in self._pairs if old is not new):
                     self.copies[old].download(self._array(old))
 
 
-_away: weakref.WeakKeyDictionary[Subgraph, weakref.ref[KeptVariables]] = weakref.WeakKeyDictionary()
+_away: dict[int, weakref.ref[KeptVariables]] = {}  # by their subgraph's id. Every call asks whether it is empty
 
 
-def variables_away(subgraphs: Mapping[int, Subgraph]) -> Iterator[KeptVariables]:
+def variables_away(subgraphs: Mapping[int, Subgraph]) -> Sequence[KeptVariables]:
     """Of one interpreter."""
-    for subgraph in subgraphs.values() if _away else ():
-        if (reference := _away.get(subgraph)) and (kept := reference()):
-            yield kept
+    if not _away:
+        return ()
+    return [kept for each in subgraphs.values() if (reference := _away.get(id(each))) and (kept := reference())]
 
 
 def pairs_to_keep(graph: Graph, own: Collection[Node], ports: Ports, nodes: VariableNodes | None) -> list[Pair]:
