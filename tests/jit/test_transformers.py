@@ -11,7 +11,7 @@ from support.runtime import distance
 pytestmark = pytest.mark.one_runtime
 
 
-def encoder_attention(b, mask_shape, length=75, heads=3, depth=20):
+def encoder_attention(b, mask_shape, length=75, heads=3, depth=20, selected=None):
     """The products see the batch and the heads as one axis."""
 
     def split(order, shape):
@@ -23,7 +23,10 @@ def encoder_attention(b, mask_shape, length=75, heads=3, depth=20):
     queries, keys = split([0, 2, 1, 3], [length, depth]), split([0, 2, 3, 1], [depth, length])
     values, flat, apart = split([0, 2, 1, 3], [length, depth]), [2 * heads, length, length], [2, heads, length, length]
     scores = b.op("MUL", [b.op("RESHAPE", [b.op("BATCH_MATMUL", [queries, keys], flat), apart], apart), [0.3]], apart)
-    scores = b.op("ADD", [scores, b.input(mask_shape)], apart) if mask_shape else scores
+    if selected:
+        scores = b.op("SELECT_V2", [b.input(mask_shape, "bool"), *selected(scores)], apart, "float32")
+    elif mask_shape:
+        scores = b.op("ADD", [scores, b.input(mask_shape)], apart)
     weights = b.op("RESHAPE", [b.op("SOFTMAX", [scores], apart, beta=1.0), flat], flat)
     return b.op("BATCH_MATMUL", [weights, values], values.shape)
 
@@ -55,6 +58,19 @@ MASKS = {
 @pytest.mark.parametrize("mask", MASKS)
 def test_masks(mask):
     assert distance(*attention_of(HOST, MASKS[mask], threads=3)) < 1e-6
+
+
+@pytest.mark.parametrize("scale", [1, 200])  # with the larger, most scores are below -1e4
+@pytest.mark.parametrize(("hidden", "marks_hidden"), [(-1e4, False), (-np.inf, True), (-2.0, False), (3.0, True)])
+def test_a_mask_of_booleans_hides_keys_too(hidden, marks_hidden, scale):
+    b, backend, mask = ModelBuilder(), backend_for(HOST), window(1) == marks_hidden
+    mask[..., 70, :] = marks_hidden
+    sides = encoder_attention(b, mask.shape, selected=lambda scores: [scores, [hidden]][:: -1 if marks_hidden else 1])
+    inputs = [np.rint(normal(2, 75, 60, seed=seed, scale=scale)) for seed in range(3)]
+    inputs[0], inputs[1] = (inputs[0], inputs[1]) if scale == 1 else (abs(inputs[0]), -abs(inputs[1]))
+    np.testing.assert_allclose(*compared(b.build(sides), backend, [*inputs, mask])[0], atol=1e-5 * scale)
+    (attention,) = (step for step in backend.rendered[-1].steps if step.label == "Attention")
+    assert bool(attention.visible) == (hidden < 0)
 
 
 @pytest.mark.parametrize("target", UNLIKE_TARGETS)

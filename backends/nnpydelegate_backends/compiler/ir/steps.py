@@ -116,7 +116,7 @@ class Attention(Step):
     `queries` is [..., queries, depth], `keys` [..., keys, depth], `values` [..., keys, channels], and `out`
     [..., queries, channels]. The views that `score` loads are [..., keys, queries].
 
-    With `visible`, the score is a monotonic function of the product, plus a mask. `visible` is [..., queries, 3]: the
+    With `visible`, the score is a monotonic function of the product, then a mask. `visible` is [..., queries, 3]: the
     first key and the end of the keys that the mask leaves to each query, and the bits of a float that says how far
     below its highest value the mask puts the others. Those may be skipped unless the scores could make up for that.
     """

@@ -117,7 +117,7 @@ class Preparations:
     def __init__(self) -> None:
         self.added: list[Step] = []
         self._copies: dict[View, View] = {}
-        self._visible: dict[View, View] = {}
+        self._visible: dict[object, View] = {}
 
     def by_key(self, view: View) -> View:
         """[..., keys, queries], with the queries adjacent."""
@@ -137,25 +137,34 @@ class Preparations:
         return self._copies[view]
 
     def visible(self, score: Expr) -> View | None:
-        """For a mask that is added last, and is the only one: another could hide the rest of the keys as deeply."""
-        if not isinstance(score, Apply) or score.function != "add":
+        """For a mask that is applied last, and is the only one: another could hide the rest of the keys as deeply."""
+        match score:
+            case Apply("add", (unmasked, Load(mask)) | (Load(mask), unmasked)):
+                added: Expr = Load(_compact(mask))
+            case Apply("where", (a, b, Apply("not_equal", (Load(mask), Constant(0))))):
+                sides = [(isinstance(each, Load) and each.view.number) or 0.0 for each in (a, b)]
+                if not min(sides) < 0 == max(sides):
+                    return None
+                unmasked = b if sides[0] else a
+                added = expr.apply("where", *sides, Load(_compact(mask)).differs(0))
+            case _:
+                return None
+        if not mask.strides[-1] or not _is_monotonic(unmasked):
             return None
-        unmasked, added = sorted(score.operands, key=lambda each: isinstance(each, Load))
-        if not isinstance(added, Load) or not (mask := added.view).strides[-1] or not _is_monotonic(unmasked):
-            return None
-        if mask not in self._visible:
-            self._visible[mask] = self._ends(_compact(mask)).broadcast((*mask.shape[:-1], 3))
-        return self._visible[mask]
+        key = mask, *(node.number for node in expr.nodes(added) if isinstance(node, Constant))
+        if key not in self._visible:
+            self._visible[key] = self._ends(added).broadcast((*mask.shape[:-1], 3))
+        return self._visible[key]
 
-    def _ends(self, mask: View) -> View:
-        *rows, keys = mask.shape
+    def _ends(self, mask: Expr) -> View:
+        *rows, keys = shape = expr.views(mask)[0].shape
         highest, ends = View.temporary(np.float32, tuple(rows)), View.temporary(np.int32, (3, *rows))
-        self.added.append(Reduction(highest, Result(), Load(mask), Fold("maximum", "float", -np.inf)))
-        depth = Load(highest.reshaped((*rows, 1)).broadcast(mask.shape)) - Load(mask)
+        self.added.append(Reduction(highest, Result(), mask, Fold("maximum", "float", -np.inf)))
+        depth = Load(highest.reshaped((*rows, 1)).broadcast(shape)) - mask
         is_hidden = depth > HIDING_DEPTH
         numbers, making = counting(keys)
         self.added += making
-        key = Load(numbers.broadcast(mask.shape))
+        key = Load(numbers.broadcast(shape))
         for side, (end, fold) in enumerate(
             [(key, Fold("minimum", "i32", 2**31 - 1)), (key + 1, Fold("maximum", "i32", 0))]
         ):

@@ -23,6 +23,7 @@ from nnpydelegate_backends.jit.kernels.scans import RunningSumKernel
 from nnpydelegate_backends.jit.kernels.scatter import ScatterKernel
 from nnpydelegate_backends.jit.kernels.step import CpuKernel
 from nnpydelegate_backends.jit.kernels.top_k import LargestKernel
+from nnpydelegate_backends.jit.kernels.transpose import TransposeKernel
 from nnpydelegate_backends.jit.kernels.update import UpdateKernel
 from nnpydelegate_backends.jit.kernels.winograd import WinogradKernel
 from nnpydelegate_backends.jit.kernels.word_lookup import WordLookupKernel
@@ -41,7 +42,7 @@ _KERNELS: dict[type[steps.Step], list[type[CpuKernel]]] = {
     steps.Bilinear: [BilinearKernel],
     steps.Convolution: [WinogradKernel, ConvolutionKernel],
     steps.Depthwise: [DepthwiseKernel],
-    steps.Elementwise: [ElementwiseKernel],
+    steps.Elementwise: [TransposeKernel, ElementwiseKernel],
     steps.Picking: [GatherKernel],
     steps.L2Normalization: [L2NormalizationKernel],
     steps.Largest: [LargestKernel],

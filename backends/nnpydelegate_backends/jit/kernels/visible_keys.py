@@ -61,7 +61,7 @@ class VisibleKeys:
         return ends[:2]
 
     def _largest_score(self, product: Value) -> Value:
-        """Before the mask is added."""
+        """Before the mask is applied."""
         unmasked = next(each for each in self.step.score.arguments if not isinstance(each, Load))
         operands = Cursor.at_row(self.frame, expr.views(unmasked), len(self.step.keys.shape) - 2, self.batch)
         spans = [Span(0, 0, 0, product.type.lanes)]
