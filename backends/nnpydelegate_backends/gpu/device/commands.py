@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from nnpydelegate.nnapi import Array
@@ -59,6 +60,15 @@ class Copies:
         collections.deque(itertools.starmap(lib.wgpuCommandEncoderCopyBufferToBuffer, arguments), 0)
 
 
+# wgpu's own way to map a buffer makes a callback and wakes a thread each time. This callback only keeps its arguments,
+# and runs no bytecode, in which Ctrl-C would be lost. Callers take turns.
+_last_mapping = Exception()
+_note_mapping = ffi.callback("WGPUBufferMapCallback", _last_mapping.__init__)  # type: ignore[misc]
+_ON_MAPPED = ffi.new(
+    "WGPUBufferMapCallbackInfo *", {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _note_mapping}
+)
+
+
 class Download:
     """Copies buffers to arrays, after a call's other commands: one submission and one wait."""
 
@@ -77,14 +87,16 @@ class Download:
 
     def wait(self) -> None:
         staging, self._staging = self._staging, None  # an interruption leaves it mapped, or about to be
-        mapping = staging.map_async("READ_NOSYNC")
+        _last_mapping.args = ()
+        libf.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, staging.size, _ON_MAPPED[0])
         self._gpu.device._poll_wait()
-        mapping.sync_wait()
-        mapped = np.frombuffer(staging.read_mapped(copy=False), np.uint8)
+        if _last_mapping.args[:1] != (lib.WGPUMapAsyncStatus_Success,):
+            raise RuntimeError("the results could not be read from the device, which may have been lost")
+        start = libf.wgpuBufferGetConstMappedRange(staging._internal, 0, staging.size)
+        mapped = np.frombuffer(ffi.buffer(start, staging.size), np.uint8)
         for (_, array), offset in zip(self._pairs, self._offsets):
             array.reshape(-1).view(np.uint8)[:] = mapped[offset : offset + array.nbytes]
-        del mapped
-        staging.unmap()
+        libf.wgpuBufferUnmap(staging._internal)
         self._staging = staging
 
 
