@@ -87,10 +87,10 @@ class Download:
 
     def wait(self) -> None:
         staging, self._staging = self._staging, None  # an interruption leaves it mapped, or about to be
-        _last_mapping.args = ()
+        _last_mapping.args = (None,)
         libf.wgpuBufferMapAsync(staging._internal, lib.WGPUMapMode_Read, 0, staging.size, _ON_MAPPED[0])
         self._gpu.device._poll_wait()
-        if _last_mapping.args[:1] != (lib.WGPUMapAsyncStatus_Success,):
+        if _last_mapping.args[0] != lib.WGPUMapAsyncStatus_Success:
             raise RuntimeError("the results could not be read from the device, which may have been lost")
         start = libf.wgpuBufferGetConstMappedRange(staging._internal, 0, staging.size)
         mapped = np.frombuffer(ffi.buffer(start, staging.size), np.uint8)
