@@ -39,7 +39,7 @@ def spinner(quantized: bool) -> Callable[[], object]:
     """A call that does `SPUN` multiply-adds in registers: of float32, or the quickest exact ones of 8-bit integers."""
     dtype, lanes = np.dtype(np.int8 if quantized else np.float32), TARGET.lanes
     format = format_for(TARGET, dtype, np.empty(0, dtype))
-    format = SummedBytes(TARGET, np.dtype(np.uint8)) if quantized and TARGET.widens_bytes else format
+    format = SummedBytes(TARGET, dtype) if quantized and TARGET.widens_bytes else format
     count = 2 * min(6, format.tile_rows(2))
 
     def spin(memory: Pointer) -> None:

@@ -133,6 +133,15 @@ def test_a_dynamic_range_layer_multiplies_rectified_rows_as_unsigned_bytes(name,
     assert summed_inputs(backend) == ["uint8"]
 
 
+def test_a_dynamic_range_convolution_pads_rectified_patches_with_their_zero_point():
+    b, backend, image = ModelBuilder(), in_small_caches("avx2"), normal(1, 7, 7, 128)
+    weights = b.constant(bell_shaped(128, 9 * 128).reshape(128, 3, 3, 128), scales(128), 0, 0)
+    rectified = b.op("GELU", [b.input(image.shape)], image.shape)
+    model = b.build(b.op("CONV_2D", [rectified, weights, normal(128)], image.shape))
+    assert distance(*compared(model, backend, [image])[0]) < 2e-4  # a few inputs may round the other way
+    assert summed_inputs(backend) == ["uint8"]
+
+
 @pytest.mark.parametrize("zero_point", [-128, -110])
 def test_a_strided_convolution_multiplies_rectified_patches_as_unsigned_bytes(zero_point):
     b, backend, values = ModelBuilder(), in_small_caches("avx2"), bell_shaped(128, 9 * 128)

@@ -1,6 +1,7 @@
 """How a CPU wants a layer of sums of products: the kind of step, and the types of its inputs and weights."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class CpuLegalizer:
             return False
         return suits_summed_bytes(layer.weights, has_signed_inputs=False) and is_one_sided(steps, x)
 
-    def _integer_weights(self, layer: Products) -> tuple[Array, int]:
+    def _integer_weights(self, layer: Products, keeps_bytes: bool) -> tuple[Array, int]:
         """As the kernels take them, and what they are then short of the real ones.
 
         A dot product takes signed bytes, so weights that are too wide without their zero point get another centre.
@@ -66,7 +67,8 @@ class CpuLegalizer:
         weights, centre = layer.weights, layer.zero_point
         if centre or weights.dtype == np.uint8:
             centre = min(max(centre, int(weights.max()) - 127), int(weights.min()) + 128)
-        if self.target.widens_bytes and (centre != layer.zero_point or weights.size < FEWEST_NARROW_WEIGHTS):
+        is_few = weights.size < FEWEST_NARROW_WEIGHTS and not keeps_bytes
+        if self.target.widens_bytes and (centre != layer.zero_point or is_few):
             return weights.astype(np.int16) - layer.zero_point, 0
         narrow = (weights.astype(np.int16) - centre).astype(np.int8) if centre else weights.view(np.int8)
         return narrow, centre - layer.zero_point
@@ -75,7 +77,7 @@ class CpuLegalizer:
         channels, depth = len(layer.weights), x.shape[1]
         has_idle_lanes = -channels % self.target.lanes > MOST_IDLE_LANES * channels
         keeps_bytes = self._keeps_bytes(steps, layer, x)
-        weights, shortfall = (layer.weights, 0) if x.dtype.kind == "f" or keeps_bytes else self._integer_weights(layer)
+        weights, shortfall = self._integer_weights(layer, keeps_bytes) if x.dtype.kind != "f" else (layer.weights, 0)
         is_narrow = layer.blocks or layer.weights.dtype == np.float16 or keeps_bytes
         is_quick = row != 1 and weights.dtype.kind != "f" and self.target.has_dot and weights.size < MOST_QUICK_WEIGHTS
         has_rows = row != 1 or is_fixed(x.shape[0])  # for threads and strips to share
@@ -111,45 +113,45 @@ class CpuLegalizer:
         self._convolve(steps, layer, x, out, rows, columns)
 
     def _convolve(self, steps: Steps, layer: Products, x: View, out: View, rows: Window, columns: Window) -> None:
-        if layer.dynamic:
-            return self._convolve_dynamic(steps, layer, layer.dynamic, x, out, rows, columns)
-        if x.dtype.kind == "f":
+        if x.dtype.kind == "f" and not layer.dynamic:
             layer.require_finite(x, out, rows, columns)
-            steps.add(
-                Convolution(
-                    out, layer.finished(Result(), out), x, rows, columns, layer.weights, layer.bias, steps.allow_fp16
-                )
-            )
+            value = layer.finished(Result(), out)
+            steps.add(Convolution(out, value, x, rows, columns, layer.weights, layer.bias, steps.allow_fp16))
             return
-        if self._keeps_bytes(steps, layer, x):
-            value, bias = layer.finished(Result(), out), layer.integer_bias(x)
-            if product := as_product(Convolution(out, value, x, rows, columns, layer.weights, bias)):
-                for step in product:
-                    steps.add(step)
-                return
-        x = steps.shared(_as_words, x) if self.target.widens_bytes else x
-        weights, shortfall = self._integer_weights(layer)
+        make = partial(
+            self._dynamic_convolution if layer.dynamic else self._convolution, steps, layer, x, out, rows, columns
+        )
+        # Only a matrix product can keep bytes. What was prepared for one in vain is pruned.
+        for step in (self._keeps_bytes(steps, layer, x) and as_product(make(True))) or [make(False)]:
+            steps.add(step)
+
+    def _convolution(
+        self, steps: Steps, layer: Products, x: View, out: View, rows: Window, columns: Window, keeps_bytes: bool
+    ) -> Convolution:
+        x = steps.shared(_as_words, x) if self._input_type(layer, keeps_bytes) == np.int16 else x
+        weights, shortfall = self._integer_weights(layer, keeps_bytes)
         total: Expr = Result()
         if shortfall:
             sums = View.temporary(np.int32, (*out.shape[:-1], 1))
             excess = np.full((1, *weights.shape[1:]), -shortfall, np.int8)
             steps.add(Convolution(sums, Result(), x, rows, columns, excess, np.zeros(1, np.int32)))
             total -= Load(sums.broadcast(out.shape))
-        steps.add(Convolution(out, layer.finished(total, out), x, rows, columns, weights, layer.integer_bias(x)))
+        return Convolution(out, layer.finished(total, out), x, rows, columns, weights, layer.integer_bias(x))
 
-    def _convolve_dynamic(
-        self, steps: Steps, layer: Products, dynamic: DynamicRange, x: View, out: View, rows: Window, columns: Window
-    ) -> None:
+    def _dynamic_convolution(
+        self, steps: Steps, layer: Products, x: View, out: View, rows: Window, columns: Window, keeps_bytes: bool
+    ) -> Convolution:
         """Bytes are padded in memory, because the kernels need to know the padding's value when they are compiled."""
+        assert layer.dynamic
         total: Expr = Result()
         down = across = (0, 0)
-        if not self.target.widens_bytes:
+        if (dtype := self._input_type(layer, keeps_bytes)) != np.int16:
             down, across = rows.padding(x.shape[1], out.shape[1]), columns.padding(x.shape[2], out.shape[2])
             rows, columns = rows.once_padded(), columns.once_padded()
-            total -= dynamic.zero_point(out.shape) * per_channel(layer.weights.sum((1, 2, 3), np.int32), out)
-        x = dynamic.quantized(steps, x, self._input_type(layer, False), ((0, 0), down, across, (0, 0)))
-        weights, bias = self._integer_weights(layer)[0], np.zeros(len(layer.bias), np.int32)
-        steps.add(Convolution(out, layer.dequantized(total, out), x, rows, columns, weights, bias))
+            total -= layer.dynamic.zero_point(out.shape) * per_channel(layer.weights.sum((1, 2, 3), np.int32), out)
+        x = layer.dynamic.quantized(steps, x, dtype, ((0, 0), down, across, (0, 0)))
+        weights, bias = self._integer_weights(layer, keeps_bytes)[0], np.zeros(len(layer.bias), np.int32)
+        return Convolution(out, layer.dequantized(total, out), x, rows, columns, weights, bias)
 
     def convolve_depthwise(
         self, steps: Steps, layer: Products, x: View, out: View, rows: Window, columns: Window
