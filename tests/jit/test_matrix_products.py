@@ -124,9 +124,9 @@ def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(target, depth, channel
 @pytest.mark.parametrize(("name", "options"), [("RELU", {}), ("GELU", {}), ("GELU", {"approximate": True})])
 def test_a_dynamic_range_layer_multiplies_rectified_rows_as_unsigned_bytes(name, options):
     b, backend = ModelBuilder(), in_small_caches("avx2")
-    rows = normal(40, 190) * np.geomspace(1e-2, 10, 40, dtype=np.float32)[:, None]  # GELU's quiet rows have both signs
+    rows = normal(40, 250) * np.geomspace(1e-2, 10, 40, dtype=np.float32)[:, None]  # GELU's quiet rows have both signs
     rectified = b.op(name, [b.input(rows.shape)], rows.shape, **options)
-    model = b.build(b.op("FULLY_CONNECTED", [rectified, WEIGHTS["trained"](b, 70, 190), None], [40, 70]))
+    model = b.build(b.op("FULLY_CONNECTED", [rectified, WEIGHTS["trained"](b, 70, 250), None], [40, 70]))
     ((actual, expected),) = compared(model, backend, [rows])
     assert np.median([distance(*pair) for pair in zip(actual, expected)]) < 1e-6
     assert max(distance(*pair) for pair in zip(actual, expected)) < 2e-3  # an input may round the other way

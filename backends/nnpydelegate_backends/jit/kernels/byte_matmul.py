@@ -17,6 +17,7 @@ from nnpydelegate_backends.jit.kernels.panels import Ahead, Panel, PanelKind, wr
 from nnpydelegate_backends.jit.kernels.small_inputs import SmallInputs, input_limits
 
 FEWEST_CHANNELS, FEWEST_CHANNELS_FOR_UNSIGNED = 128, 64  # to pay for preparing the rows
+FEWEST_WEIGHTS = 2**14
 MOST_PADDING = 0.15  # of the depth
 MOST_BLOCK_TILES = 64  # so that a block's sums stay in the first-level cache
 
@@ -24,7 +25,8 @@ MOST_BLOCK_TILES = 64  # so that a block's sums stay in the first-level cache
 def suits_summed_bytes(weights: Array, has_signed_inputs: bool) -> bool:
     """The rows have no say, since all shapes share their packed weights."""
     fewest, depth = FEWEST_CHANNELS if has_signed_inputs else FEWEST_CHANNELS_FOR_UNSIGNED, weights[0].size
-    return weights.dtype == np.int8 and len(weights) >= fewest and -depth % SummedBytes.depth <= MOST_PADDING * depth
+    is_large = len(weights) >= fewest and weights.size >= FEWEST_WEIGHTS
+    return weights.dtype == np.int8 and is_large and -depth % SummedBytes.depth <= MOST_PADDING * depth
 
 
 @dataclass(eq=False)

@@ -7,13 +7,12 @@ from nnpydelegate_backends.compiler.ir.views import View
 from nnpydelegate_backends.compiler.lower.steps import Steps
 
 HIGHEST_ZERO_POINT = 32  # above the lowest byte
-CLIPPED_RANGE = 6.1  # ReLU6 leaves values all over its range
 FARTHEST_PRODUCER = 16  # steps
 
 
 def is_one_sided(steps: Steps, x: View) -> bool:
     if x.scale:
-        return x.zero_point - np.iinfo(x.dtype).min <= HIGHEST_ZERO_POINT and 255 * x.scale > CLIPPED_RANGE
+        return x.zero_point - np.iinfo(x.dtype).min <= HIGHEST_ZERO_POINT
     values = [step.value for step in steps.steps[-FARTHEST_PRODUCER:] if step.out.buffer is x.buffer]
     return len(values) == 1 and _is_rectifier(values[0])
 
