@@ -148,9 +148,8 @@ class SmallInputs:
             pair = ((waiting[0] ^ others) - 1).intrinsic("ctpop")
             quad = round.to("i32") * self.format.operands + (pair & 6) * 2 + (pair >> 3)
             half = (pair & 1) * WidenedBytes.SECOND_PAIR
-            for word, value in zip(
-                _OUTLIER, (row.to("i32") * lanes, quad * lanes, half, (self.removed + pair.to("i64")).read())
-            ):
+            words = row.to("i32") * lanes, quad * lanes, half, (self.removed + pair.to("i64")).read()
+            for word, value in zip(_OUTLIER, words):
                 (self.outliers + position * len(_OUTLIER) + word).write(value)
             waiting[0] = others
         return end

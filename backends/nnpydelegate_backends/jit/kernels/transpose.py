@@ -26,9 +26,10 @@ class TransposeKernel(CpuKernel, Elementwise):
         views = [self.out, *self.inputs()]
         if not all(is_fixed(*view.shape, *view.strides) and view.dtype.itemsize <= 4 for view in views):
             return False
+        if self.out.size < FEWEST_ELEMENTS or expr.cost(self.value) > MOST_COST:
+            return False
         out, inputs = self._merged.out, self._merged.inputs()
-        is_large = out.size >= FEWEST_ELEMENTS and len(out.shape) > 1 and min(out.shape[-2:]) >= self.target.lanes
-        if not is_large or not out.has_dense_channels or expr.cost(self.value) > MOST_COST:
+        if len(out.shape) < 2 or min(out.shape[-2:]) < self.target.lanes or not out.has_dense_channels:
             return False
         return all(view.strides[-2] in (0, 1) for view in inputs) and any(view.strides[-1] > 1 for view in inputs)
 
@@ -51,12 +52,8 @@ class TransposeKernel(CpuKernel, Elementwise):
         return written, [Access(view, 0) for view in self.inputs()]
 
     def write_code(self, frame: Frame) -> None:
-        code, lanes, out, value = (
-            frame.code,
-            self.target.lanes,
-            self._merged.out,
-            expr.readdress(self._merged.value, View.swapped),
-        )
+        code, lanes, out = frame.code, self.target.lanes, self._merged.out
+        value = expr.readdress(self._merged.value, View.swapped)
         *batches, rows, columns = out.shape
         whole = [Span(0, 0, 0, lanes)]
         for unit in code.loop(frame.first_unit, frame.end_unit):
