@@ -102,7 +102,13 @@ def rows_of_every_size(weights, zero_point):
 
 @pytest.mark.parametrize(
     ("depth", "channels", "zero_point", "multiplied"),
-    [(512, 128, 0, "int16"), (501, 150, 127, "int16"), (501, 70, -128, "uint8"), (448, 160, -100, "uint8")],
+    [
+        (512, 128, 0, "int16"),
+        (501, 150, 127, "int16"),
+        (448, 160, -90, "int16"),
+        (501, 70, -128, "uint8"),
+        (448, 160, -100, "uint8"),
+    ],
 )
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
 def test_sums_of_16_bits_are_exact_for_inputs_of_any_size(target, depth, channels, zero_point, multiplied):

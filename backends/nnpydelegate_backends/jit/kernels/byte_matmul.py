@@ -9,7 +9,7 @@ from nnpydelegate.nnapi import Array
 from nnpydelegate_backends.jit.codegen.pointer import Pointer
 from nnpydelegate_backends.jit.codegen.value import Value
 from nnpydelegate_backends.jit.formats import SummedBytes
-from nnpydelegate_backends.jit.kernels.frame import Frame, Packed
+from nnpydelegate_backends.jit.kernels.frame import Frame
 from nnpydelegate_backends.jit.kernels.matmul import STREAM_DISTANCE, MatMulKernel
 from nnpydelegate_backends.jit.kernels.matmul_results import prefetch_results, store_results
 from nnpydelegate_backends.jit.kernels.matmul_shape import BLOCK_SHARE
@@ -60,16 +60,11 @@ class ByteMatMulKernel(MatMulKernel):
     def preparing_cycles(self) -> float:
         return super().preparing_cycles + 0.4 * self.x.size * self.x.dtype.itemsize
 
-    @cached_property
-    def packed(self) -> list[Packed]:
+    def _pack(self) -> Array:
         """The panels, and then the limits of the inputs."""
-        weights = self.weights
-        assert isinstance(weights, np.ndarray)
-
-        def make() -> Array:
-            return np.concatenate([self._pack(), input_limits(weights, self.format.has_signed_inputs).view(np.uint8)])
-
-        return [Packed(self.layout, [weights], make)]
+        assert isinstance(self.weights, np.ndarray)
+        limits = input_limits(self.weights, self.format.has_signed_inputs)
+        return np.concatenate([super()._pack(), limits.view(np.uint8)])
 
     def write_code(self, frame: Frame) -> None:
         code, packed, widest = frame.code, frame.packed(self.packed[0], np.uint8), self.kinds[0]

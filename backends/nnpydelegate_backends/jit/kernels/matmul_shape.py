@@ -142,17 +142,14 @@ class MatMulShape(CpuKernel, MatrixProduct):
         """With a zero point, each panel ends in the sums of its channels."""
         return kind.vectors * (self.rounds * self.format.round_bytes + self.target.vector_bytes * bool(self.zero_point))
 
-    @property
-    def layout(self) -> str:
-        return f"panels of {self.target.panel_vectors} {self.format} {bool(self.zero_point)}"
-
     @cached_property
     def packed(self) -> list[Packed]:
         weights = self.weights
         if isinstance(weights, View):
             return []
         sources = [weights] if isinstance(weights, np.ndarray) else [weights.nibbles, weights.scales]
-        return [Packed(self.layout, sources, self._pack)]
+        layout = f"panels of {self.target.panel_vectors} {self.format} {bool(self.zero_point)}"
+        return [Packed(layout, sources, self._pack)]
 
     def _pack(self) -> Array:
         packed, start = np.empty(self.weight_bytes, np.uint8), 0
